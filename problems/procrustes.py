@@ -1,0 +1,97 @@
+"""Procrustes problems: fit a matrix with orthonormal columns by least squares."""
+
+import numpy as np
+
+from riemopt.arrays import Array, device_of, epsilon, tiny, working_on
+from riemopt.compiler import fused
+from riemopt.linalg.basics import adjoint, eye_like, inner, largest, scaled
+from riemopt.linalg.polar import polar_factor
+from riemopt.manifolds import Stiefel
+from riemopt.problem import Problem
+from riemopt.problems._stacks import as_arguments, matrix_stacks
+from riemopt.trees import select
+
+
+def weighted(a: Array, b: Array, c: Array | None = None) -> Problem:
+    """Minimize ‖a x c - b‖² over x in Stiefel(n, k).
+
+    Each argument is one matrix or a stack of them: `a` is m x n, `b` is m x l, and `c` is k x l, or
+    the identity if left out. The start is the better of the polar factors of aᵀb cᵀ and of the
+    unconstrained solution. The problem can have other local minima, unless x is square and there is
+    no c: then the start is the answer (Schönemann, Psychometrika 31, 1966).
+    """
+    (a, b, *weights), members = matrix_stacks(a=a, b=b, **({} if c is None else {"c": c}))
+    (m, n), k = a.shape[1:], weights[0].shape[1] if weights else b.shape[2]
+    if b.shape[1] != m:
+        raise ValueError(f"b has {b.shape[1]} rows; expected {m}, as a has")
+    if weights and weights[0].shape[2] != b.shape[2]:
+        raise ValueError(f"c has {weights[0].shape[2]} columns; expected {b.shape[2]}, as b has")
+    if k > n:
+        source = f"c has {k} rows" if weights else f"b has {k} columns"
+        raise ValueError(f"{source}; expected at most {n}, the number of columns of a")
+    with working_on(device_of(a)):
+        a, b, rest = _compressed(a, b) if m > 2 * n else (a, b, np.zeros_like(b[:1, 0, 0]))
+
+    def start() -> Array:
+        with working_on(device_of(a)):
+            x = _start(a, b, weights)
+        return x[0] if members is None else x
+
+    arguments = as_arguments([a, b, rest, *weights], members)
+    return Problem(Stiefel(n, k), _cost, _egrad, _ehess, start=start, **arguments)  # type: ignore[arg-type]
+
+
+@fused
+def _compressed(a: Array, b: Array) -> tuple[Array, Array, Array]:
+    """An equal problem with n rows, and the part of the cost that no x changes.
+
+    With u an orthonormal basis that holds a's columns, ‖a y - b‖² = ‖uᵀa y - uᵀb‖² + ‖b - u uᵀb‖².
+    Unlike the normal equations, this keeps the digits of a small residual.
+    """
+    u = polar_factor(a)
+    inside = adjoint(u) @ b
+    outside = b - u @ inside
+    return adjoint(u) @ a, inside, inner(outside, outside)
+
+
+def _times(x: Array, *factors: Array) -> Array:
+    return x @ factors[0] if factors else x
+
+
+def _cost(x: Array, a: Array, b: Array, rest: Array, *c: Array) -> Array:
+    return np.sum((_times(a @ x, *c) - b) ** 2) + rest
+
+
+def _egrad(x: Array, a: Array, b: Array, rest: Array, *c: Array) -> Array:
+    return 2 * _times(a.T @ (_times(a @ x, *c) - b), *map(adjoint, c))
+
+
+def _ehess(x: Array, v: Array, a: Array, b: Array, rest: Array, *c: Array) -> Array:
+    return 2 * _times(a.T @ _times(a @ v, *c), *map(adjoint, c))
+
+
+def _start(a: Array, b: Array, weights: list[Array]) -> Array:
+    left, *right = (_normalized(f) for f in (a, *map(adjoint, weights)))
+    target = _times(adjoint(left) @ _normalized(b), *right)
+    plain = polar_factor(target)
+    if not weights and plain.shape[1] == plain.shape[2]:
+        return plain
+    target = _regularized_solve(left, target)
+    if right:
+        target = adjoint(_regularized_solve(right[0], adjoint(target)))
+    fitted = polar_factor(target)
+    misses = [_times(a @ x, *weights) - b for x in (fitted, plain)]
+    return select(inner(misses[0], misses[0]) < inner(misses[1], misses[1]), fitted, plain)
+
+
+def _normalized(a: Array) -> Array:
+    return scaled(1 / np.maximum(largest(a), tiny(a)), a)
+
+
+def _regularized_solve(a: Array, b: Array) -> Array:
+    """(aᵀa + ridge)⁻¹ b for a normalized `a`. The ridge keeps every member solvable."""
+    gram = adjoint(a) @ a
+    ridge = epsilon(a) ** 0.5 * np.maximum(largest(gram), 1)
+    system = select(np.isfinite(ridge), gram + scaled(ridge, eye_like(a)), eye_like(a))
+    members = max(len(a), len(b))
+    return np.linalg.solve(*(np.broadcast_to(f, (members, *f.shape[1:])) for f in (system, b)))

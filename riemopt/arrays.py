@@ -1,0 +1,155 @@
+"""Where arrays live and what they hold: devices, namespaces and dtypes."""
+
+import contextlib
+import re
+import sys
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy or CuPy array, or the compiler's stand-in for one."""
+
+Shape: TypeAlias = tuple[int, ...]
+
+CPU = -1
+"""A device is this, or the number of a GPU."""
+
+
+def is_cupy(a: object) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(a, cupy.ndarray)
+
+
+def is_dense(a: object) -> bool:
+    return isinstance(a, np.ndarray) or is_cupy(a)
+
+
+def is_sparse(a: object) -> bool:
+    return hasattr(a, "tocsr")
+
+
+def namespace(device: int) -> ModuleType:
+    if device == CPU:
+        return np
+    import cupy
+
+    return cupy
+
+
+def device_of(a: Array) -> int:
+    if isinstance(a, np.ndarray):
+        return CPU
+    if is_sparse(a):
+        a = getattr(a, "data", None)
+    return a.device.id if is_cupy(a) else CPU
+
+
+def device_name(device: int) -> str:
+    return "cpu" if device == CPU else f"cuda:{device}"
+
+
+def parse_device(name: str) -> int:
+    """The device that "cpu", "cuda" (CuPy's current GPU) or "cuda:1" names."""
+    if name == "cpu":
+        return CPU
+    match = re.fullmatch(r"cuda(?::(\d+))?", name) if isinstance(name, str) else None
+    if match is None:
+        raise ValueError(f"device is {name!r}; expected 'cpu', 'cuda' or 'cuda:<number>'")
+    try:
+        import cupy
+    except ImportError as error:
+        raise ImportError(
+            f"device={name!r} needs CuPy: install riemopt with the extra cuda12 or cuda13"
+        ) from error
+    device = int(match[1]) if match[1] else cupy.cuda.Device().id
+    if device >= (count := cupy.cuda.runtime.getDeviceCount()):
+        raise ValueError(f"device is {name!r}; expected a GPU number below {count}")
+    return device
+
+
+def common_device(named: Iterable[tuple[str, Array]]) -> int | None:
+    """The one device that these arrays are on, or None if there are none."""
+    first, device = "", None
+    for name, a in named:
+        here = device_of(a)
+        if device is None:
+            first, device = name, here
+        elif here != device:
+            raise ValueError(
+                f"{name} is on {device_name(here)} but {first} is on {device_name(device)}; "
+                "expected all arrays on one device"
+            )
+    return device
+
+
+def working_on(device: int) -> contextlib.AbstractContextManager[Any]:
+    """Make this GPU current. On the CPU, let NaN and inf arise silently, as they do on a GPU."""
+    return np.errstate(all="ignore") if device == CPU else namespace(device).cuda.Device(device)
+
+
+def to_host(a: Array) -> Array:
+    return a if device_of(a) == CPU else a.get()
+
+
+def to_device(a: Array, device: int) -> Array:
+    """A dense or sparse array on `device`, which must be current. No copy if it is there."""
+    if device_of(a) == device:
+        return a
+    if device == CPU:
+        return a.get()
+    if is_sparse(a):
+        import cupyx.scipy.sparse
+        import scipy.sparse
+
+        return cupyx.scipy.sparse.csr_matrix(scipy.sparse.csr_matrix(to_host(a)))
+    return namespace(device).asarray(to_host(a), order="C", blocking=True)
+
+
+def as_array(name: str, value: object) -> Array:
+    """A dense array of numbers; lists become NumPy arrays."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError(f"{name} is a masked array; expected a plain one, so fill it first")
+    try:
+        a: Array = value if is_cupy(value) else np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} is no array of numbers: {error}") from error
+    if a.dtype.kind not in "biufc":
+        raise TypeError(
+            f"{name} is a {type(value).__name__} of dtype {a.dtype}; "
+            "expected a dense NumPy or CuPy array of numbers"
+        )
+    return a if a.dtype.isnative else a.astype(a.dtype.newbyteorder("="))
+
+
+def as_floats(name: str, value: object) -> Array:
+    """A dense array in single or double precision; integers and lists become float64."""
+    a = as_array(name, value)
+    if a.dtype.kind in "biu":
+        return a.astype(np.float64)
+    if a.dtype.char not in "fdFD":
+        raise TypeError(f"{name} has dtype {a.dtype}; expected single or double precision")
+    return a
+
+
+def real_dtype(dtype: np.dtype) -> np.dtype:
+    return np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype
+
+
+def epsilon(a: Array) -> float:
+    return 2.0**-23 if a.dtype.char in "fF" else 2.0**-52
+
+
+def tiny(a: Array) -> float:
+    """The least normal number of a's dtype."""
+    return 2.0**-126 if a.dtype.char in "fF" else 2.0**-1022
+
+
+def whole_number(name: str, value: object, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise TypeError(f"{name} is {value!r}; expected an integer")
+    if value < least:
+        raise ValueError(f"{name} is {value}; expected at least {least}")
+    return int(value)

@@ -1,0 +1,175 @@
+"""From a problem's callbacks to an objective: traced where they can be, and else called."""
+
+import functools
+import traceback
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .arrays import Array, device_of, is_dense, namespace, real_dtype, to_device, to_host
+from .compiler import Opaque, StandIn
+from .compiler.checked import Recording, checked_graphs, record
+from .compiler.tracer import Untraceable
+from .objective import HessianSource, Objective
+from .problem import Problem
+
+_SAMPLED_MEMBERS = 4
+
+
+class TracingWarning(UserWarning):
+    """A callback cannot be traced, so it is called member by member, which is slow."""
+
+
+class Callbacks:
+    """The callbacks that one solve needs, in the order cost, gradient and perhaps Hessian."""
+
+    def __init__(self, problem: Problem, second_order: bool) -> None:
+        self.problem = problem
+        names = ["cost", "egrad", "grad", *(["ehess", "hess"] if second_order else [])]
+        self.names = [name for name in names if getattr(problem, name) is not None]
+        self.hessian_source: HessianSource = "differences"
+        if len(self.names) == 3:
+            self.hessian_source = "ehess" if "ehess" in self.names else "hess"
+
+    def call(self, name: str, x: Array, v: Array, rest: Sequence[Any]) -> Array:
+        """One callback's answer, checked, in the dtype and on the device of x."""
+        answer = getattr(self.problem, name)(*((x, v) if name.endswith("hess") else (x,)), *rest)
+        shape = x.shape[: self.problem.batched] if name == "cost" else x.shape
+        if isinstance(x, StandIn):
+            answer = x.trace.lift(answer)
+        else:
+            answer = to_device(answer if is_dense(answer) else np.asarray(answer), device_of(x))
+        if answer.dtype.kind not in "biuf":
+            raise TypeError(f"{name} returned dtype {answer.dtype}; expected real numbers")
+        if answer.shape != shape:
+            hint = ", one number for each member" if self.problem.batched and name == "cost" else ""
+            raise ValueError(f"{name} returned shape {answer.shape}; expected {shape}{hint}")
+        return answer.astype(real_dtype(x.dtype) if name == "cost" else x.dtype, copy=False)
+
+    def call_all(self, x: Array, v: Array, *rest: Any) -> tuple[Array, ...]:
+        return tuple([self.call(name, x, v, rest) for name in self.names])
+
+    def record(self, dtype: np.dtype) -> Recording:
+        """Raises `Untraceable` for any failure, since real arrays may not cause it."""
+        problem = self.problem
+        specs = [(problem.manifold.shape, dtype)] * 2
+        specs += [(a.shape[1:], a.dtype) for a in problem.data]
+        try:
+            return record(self.call_all, specs, problem.shared)
+        except Exception as error:
+            raise Untraceable(f"it raises {error!r}").with_traceback(error.__traceback__) from None
+
+    def traced(self, recording: Recording, x0: Array, data: Sequence[Array]) -> Objective:
+        """The objective as graphs. Raises `Untraceable` if they fail their checks."""
+        manifold = self.problem.manifold
+
+        def samples() -> Iterator[list[Array]]:
+            # Away from the start, where a gradient may vanish and so hide a difference.
+            for i in np.linspace(0, len(x0) - 1, min(len(x0), _SAMPLED_MEMBERS), dtype=int):
+                host = to_host(x0[i])
+                v = manifold.random_tangent(host, rng=0)
+                moved = [manifold.retract(host, 0.01 * v), v]
+                yield [to_device(a, device_of(x0)) for a in moved] + [a[i, ...] for a in data]
+
+        identity = tuple([_identity(getattr(self.problem, name)) for name in self.names])
+        subsets = [[0, 1], [1], [2]][: len(self.names)]
+        evaluation, gradient, *rest = checked_graphs(recording, identity, samples, subsets)
+        arguments = [a if a.strides[0] else a[:1] for a in data]
+        arguments += recording.arguments(device_of(x0))
+        hessian = rest[0] if rest else None
+        return Objective(
+            manifold, self.hessian_source, evaluation, gradient, hessian, (*arguments,)
+        )
+
+
+class Caller:
+    """Calls the callbacks for real, and counts the calls that each member was part of."""
+
+    def __init__(self, callbacks: Callbacks, members: int, device: int) -> None:
+        self._callbacks, self._device = callbacks, device
+        shared = callbacks.problem.shared
+        self._shared = [to_device(a, device) if hasattr(a, "ndim") else a for a in shared]
+        self._counts = np.zeros((3, members), np.int32)
+        # Calls are tallied on the host, and booked to members only when the live set changes.
+        self._live: Array = None
+        self._pending = np.zeros((3, 1), np.int32)
+
+    def objective(self, members: Array, data: Sequence[Array]) -> Objective:
+        evaluation, gradient, hessian = (
+            Opaque(functools.partial(self._run, kinds)) for kinds in ((0, 1), (1,), (2,))
+        )
+        manifold, source = self._callbacks.problem.manifold, self._callbacks.hessian_source
+        return Objective(manifold, source, evaluation, gradient, hessian, (members, *data))
+
+    def rehearse(self, x: Array, data: Sequence[Array]) -> None:
+        """Call each callback on one member, so that a fault in it is raised as its own error."""
+        for name in self._callbacks.names:
+            self._loop(name, x[:1], x[:1] * 0, data)
+
+    def counts(self) -> Array:
+        """Cost, gradient and Hessian calls, of shape (3, members)."""
+        self._book(None)
+        return to_device(self._counts, self._device)
+
+    def _book(self, live: Array) -> None:
+        if self._live is not None:
+            self._counts[:, to_host(self._live)] += self._pending
+        self._live, self._pending[:] = live, 0
+
+    def _run(self, kinds: tuple, x: Array, v: Array, members: Array, *data: Array) -> tuple:
+        if members is not self._live:
+            self._book(members)
+        call = self._batch if self._callbacks.problem.batched else self._loop
+        answers = []
+        for kind in kinds:
+            self._pending[kind] += 1
+            answers.append(call(self._callbacks.names[kind], x, v, data))
+        return tuple(answers)
+
+    def _batch(self, name: str, x: Array, v: Array, data: Sequence[Array]) -> Array:
+        return self._callbacks.call(name, x, v, (*data, *self._shared))
+
+    def _loop(self, name: str, x: Array, v: Array, data: Sequence[Array]) -> Array:
+        xp = namespace(self._device)
+        shape, dtype = (x.shape[:1], real_dtype(x.dtype)) if name == "cost" else (x.shape, x.dtype)
+        answers = xp.full(shape, np.nan, dtype)
+        for i in range(len(x)):
+            own = [a[i].copy() for a in (x, v, *data)]  # the callback may write to its arguments
+            try:
+                answers[i] = self._callbacks.call(name, own[0], own[1], (*own[2:], *self._shared))
+            except (ValueError, ArithmeticError):
+                if all(xp.isfinite(a[i]).all() for a in (x, v, *data)):
+                    raise  # otherwise it only refused a bad member, which must not stop the rest
+        return answers
+
+
+def _identity(function: Callable) -> Hashable:
+    """What a callback does, apart from the values that it holds."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return getattr(function, "__code__", type(function))
+
+
+def explain(refusal: Untraceable) -> str:
+    """Why a callback cannot be traced, with the user's line where there is one."""
+    library = Path(__file__).parent
+    frames = [
+        frame
+        for frame in traceback.extract_tb(refusal.__traceback__)
+        if not Path(frame.filename).is_relative_to(library)
+    ]
+    own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
+    place = f" at {own[-1].filename}:{own[-1].lineno} ({own[-1].line})" if own else ""
+    return f"a callback cannot be traced{place}: {refusal}"
+
+
+def warn_of_loop(refusal: Untraceable) -> None:
+    warnings.warn(
+        f"{explain(refusal)}. It is called member by member instead, which is slow. "
+        "Write it for many members at once and pass batched=True",
+        TracingWarning,
+        stacklevel=4,
+    )

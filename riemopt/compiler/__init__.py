@@ -1,0 +1,18 @@
+"""Array code -> graph -> arrays or a Triton kernel. Knows no geometry."""
+
+from . import numpy_api  # noqa: F401  (fills the stand-ins' table of NumPy functions)
+from .control import constant_like, scatter, when, while_loop
+from .fusion import Opaque, Table, compiling, fused
+from .tracer import StandIn
+
+__all__ = [
+    "Opaque",
+    "StandIn",
+    "Table",
+    "compiling",
+    "constant_like",
+    "fused",
+    "scatter",
+    "when",
+    "while_loop",
+]

@@ -1,0 +1,140 @@
+"""Loops, branches and writes that differ from member to member, on arrays and in traces.
+
+Everything that a loop reads must be passed to it, not closed over, so that it shrinks with the live
+members. Its functions must be defined at module level, since kernels are cached by them.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..arrays import CPU, Array, device_of, to_device, to_host
+from ..trees import Tree, copied, flatten, put, select, take, unflatten
+from .fusion import fused, trace_function
+from .tracer import StandIn
+
+# Gathering costs a GPU many launches, so finished members ride along until they have cost this
+# many bytes of traffic, or this many turns.
+_GPU_IDLE_BYTES, _GPU_IDLE_TURNS = 2**28, 64
+
+
+def while_loop(
+    going: Callable[..., Array],
+    body: Callable[..., Tree],
+    state: Tree,
+    *fixed: Tree,
+    probe: tuple = (),
+) -> Tree:
+    """For each member, `state = body(state, *fixed)` while `going(state, *fixed)`.
+
+    With `probe=(function, *arguments)`, each turn first calls `function(state, *arguments)` and
+    gives the answer to `body` as its last argument. That is the place for code that cannot compile:
+    the rest of the turn is then still one kernel.
+    """
+    live = going(state, *fixed)
+    if isinstance(live, StandIn):
+        graph = trace_function(_traced_turn, (state, going, body, fixed, probe))[0]
+        return _record("loop", live, graph, state, (fixed, probe))
+    device, parked, idle_turns = device_of(live), [], 0
+    while count := np.count_nonzero(flags := to_host(live)):
+        if 2 * count <= len(flags):
+            idle_turns += 1
+            if device == CPU or _has_idled(idle_turns, (state, fixed, probe)):
+                members = to_device(np.flatnonzero(flags), device)
+                parked.append((state, members))
+                state, fixed, probe, live = take((state, fixed, probe, live), members)
+                idle_turns = 0
+        state, live = _turn(going, body, state, live, fixed, _answer(state, probe))
+    for whole, members in reversed(parked):
+        state = _merged(whole, members, state)
+    return state
+
+
+def when(condition: Array, function: Callable[..., Tree], state: Tree, *fixed: Tree) -> Tree:
+    """`function(state, *fixed)` for the members where the condition holds, else `state`."""
+    if isinstance(condition, StandIn):
+        graph = trace_function(_traced_call, (state, function, fixed))[0]
+        return _record("branch", condition, graph, state, fixed)
+    flags = to_host(condition)
+    count = np.count_nonzero(flags)
+    if count in (0, len(flags)):
+        return function(state, *fixed) if count else state
+    members = to_device(np.flatnonzero(flags), device_of(condition))
+    return _merged(state, members, function(*take((state, *fixed), members)))
+
+
+def scatter(table: Any, index: Array, value: Array, condition: Array) -> None:
+    """`table[index] = value` for the members where the condition holds."""
+    if isinstance(table, StandIn):
+        args = tuple(a.position for a in (table, index, value, condition))
+        table.trace.add("scatter", args, None, (), table.dtype)
+    elif len(table.entries) > 1:
+        # The last entry takes the other members' writes, which spares a GPU from counting them.
+        table.entries[np.where(condition, index, len(table.entries) - 1)] = value
+
+
+def constant_like(like: Array, make: Callable[..., np.ndarray], *args: Any) -> Array:
+    """`make(*args)` as a value that all members share, on the device of `like`."""
+    if isinstance(like, StandIn):
+        return like.trace.lift(make(*args))
+    return _constant(device_of(like), make, args)
+
+
+@functools.lru_cache(maxsize=64)
+def _constant(device: int, make: Callable[..., np.ndarray], args: tuple) -> Array:
+    return to_device(make(*args)[None], device)
+
+
+def _answer(state: Tree, probe: tuple) -> tuple:
+    return (probe[0](state, *probe[1:]),) if probe else ()
+
+
+@fused
+def _turn(
+    going: Callable, body: Callable, state: Tree, live: Array, fixed: tuple, answer: tuple
+) -> tuple[Tree, Array]:
+    state = select(live, body(state, *fixed, *answer), state)
+    return state, going(state, *fixed)
+
+
+def _traced_turn(state: Tree, going: Callable, body: Callable, fixed: tuple, probe: tuple) -> Tree:
+    state = body(state, *fixed, *_answer(state, probe))
+    return state, going(state, *fixed)
+
+
+def _traced_call(state: Tree, function: Callable, fixed: tuple) -> Tree:
+    return function(state, *fixed)
+
+
+def _record(op: str, condition: StandIn, graph: Any, state: Tree, others: tuple) -> Tree:
+    """A node that takes the condition, then the graph's arguments, of which the state is first."""
+    values: list[StandIn] = []
+    skeleton = flatten((state,), values)
+    carried = list(values)
+    flatten(others, values)
+    for a, position in zip(carried, graph.outputs):
+        node = graph.nodes[position]
+        if (node.shape, node.dtype) != (a.shape, a.dtype):
+            raise TypeError(f"a {op} turns {a.dtype}{a.shape} into {node.dtype}{node.shape}")
+    trace = condition.trace
+    if trace.capture:
+        trace.refuse("it calls a function that loops until its answer is accurate")
+    args = tuple(trace.lift(a).position for a in (condition, *values))
+    block = trace.add(op, args, (graph,), (), condition.dtype).position
+    results = (trace.add("result", (block,), i, a.shape, a.dtype) for i, a in enumerate(carried))
+    return unflatten(skeleton, results)[0]
+
+
+def _has_idled(turns: int, tree: tuple) -> bool:
+    values: list[Array] = []
+    flatten(tree, values)
+    size = sum(getattr(a, "nbytes", 0) for a in values)
+    return turns >= _GPU_IDLE_TURNS or turns * size >= _GPU_IDLE_BYTES
+
+
+def _merged(whole: Tree, members: Array, part: Tree) -> Tree:
+    merged = copied(whole)
+    put(merged, members, part)
+    return merged

@@ -1,0 +1,276 @@
+"""Writes a graph as the source of a Triton kernel. `tiles` and `threads` say where values live.
+
+The source holds only generated names, shapes and the library's own constants.
+"""
+
+import abc
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Shape
+from .graph import INPUTS, Graph, Node, stored_array
+
+
+class Unsupported(Exception):
+    """There can be no kernel for this call. The message says why."""
+
+
+class Value(NamedTuple):
+    code: Any
+    """The name of a variable, or an array of names."""
+    shape: Shape
+    dtype: np.dtype
+
+
+class Source(NamedTuple):
+    """A kernel of the arguments, constants, results, a mask of shared arrays and the batch size."""
+
+    text: str
+    types: dict[str, str]
+    """Triton's type for each parameter, by name."""
+    aligned: frozenset[str]
+    """The pointers that must be multiples of 16 bytes."""
+    constants: list[np.ndarray]
+    members_per_program: int
+    warps: int
+
+
+_TYPES = {
+    "b": ("int1", "u1"),
+    "i": ("int{}", "i{}"),
+    "u": ("uint{}", "u{}"),
+    "f": ("float{}", "fp{}"),
+}
+_LIBDEVICE = {
+    **{name: name for name in "exp expm1 log log1p sin cos tan sinh cosh tanh floor ceil".split()},
+    **{f"arc{name}": f"a{name}" for name in "sin cos tan sinh cosh tanh".split()},
+}
+_TEMPLATES = {
+    "add": "{} + {}",
+    "subtract": "{} - {}",
+    "multiply": "{} * {}",
+    "divide": "{} / {}",
+    "negative": "-{}",
+    "absolute": "tl.abs({})",
+    "sqrt": "tl.sqrt({})",
+    "sign": "tl.where({0} > 0, 1, tl.where({0} < 0, -1, {0})).to({0}.dtype)",
+    "maximum": "tl.where(({0} > {1}) | ({0} != {0}), {0}, {1})",  # NaN must spread, as in NumPy
+    "minimum": "tl.where(({0} < {1}) | ({0} != {0}), {0}, {1})",
+    "isnan": "{0} != {0}",
+    "isfinite": "{0} - {0} == 0",
+    "less": "{} < {}",
+    "less_equal": "{} <= {}",
+    "greater": "{} > {}",
+    "greater_equal": "{} >= {}",
+    "equal": "{} == {}",
+    "not_equal": "{} != {}",
+    "logical_and": "{} & {}",
+    "logical_or": "{} | {}",
+    "logical_not": "~{}",
+    "where": "tl.where({}, {}, {})",
+}
+_FLOAT_TEMPLATES = {
+    **{name: f"libdevice.{function}({{}})" for name, function in _LIBDEVICE.items()},
+    "power": "libdevice.pow({}, {})",
+    "arctan2": "libdevice.atan2({}, {})",
+    "hypot": "libdevice.hypot({}, {})",
+    "isfinite": "tl.abs({}) < float('inf')",
+}
+_BOOLEAN_TEMPLATES = {
+    **dict.fromkeys(("add", "maximum", "logical_or"), "{} | {}"),
+    **dict.fromkeys(("multiply", "minimum", "logical_and"), "{} & {}"),
+    **{name: _TEMPLATES[name] for name in ("logical_not", "equal", "not_equal", "where")},
+}
+
+
+def _type_names(dtype: np.dtype) -> list[str]:
+    if dtype.kind not in _TYPES or (dtype.kind == "f" and dtype.char not in "fd"):
+        raise Unsupported(f"kernels do not compute in {dtype}")
+    return [name.format(8 * dtype.itemsize) for name in _TYPES[dtype.kind]]
+
+
+def tl_type(dtype: np.dtype) -> str:
+    return f"tl.{_type_names(dtype)[0]}"
+
+
+def _template(op: str, dtype: np.dtype) -> str | None:
+    if dtype.kind == "b":
+        return _BOOLEAN_TEMPLATES.get(op)
+    return (_FLOAT_TEMPLATES.get(op) if dtype.kind == "f" else None) or _TEMPLATES.get(op)
+
+
+class Emitter(abc.ABC):
+    """An operation that is not elementwise is the method `emit_<its name>(node, *operands)`."""
+
+    members_per_program = 1
+    warps = 1
+    block = "[]"
+    """The shape of the Triton tensor that holds one number for each member of a program."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.constants: list[np.ndarray] = []
+        self.active: str | None = None
+        """Which members of the program the present block runs for, where they can differ."""
+        self._depth = 1
+        self._names = (f"v{i}" for i in itertools.count())
+
+    def source(self, graph: Graph, signature: Sequence[tuple], outputs: Sequence[int]) -> Source:
+        """The kernel that stores these nodes of the graph."""
+        types, aligned = {}, set()
+
+        def declare(name: str, kind: str, shape: Shape, dtype: np.dtype) -> None:
+            types[name] = "*" * (kind != "number") + _type_names(dtype)[1]
+            if kind == "array" and math.prod(shape) * dtype.itemsize % 16 == 0:
+                aligned.add(name)
+
+        def load(node: Node) -> Value:
+            name = f"in{node.attr}"
+            if node.op == "array":
+                row = f"member * (1 - ((shared >> {node.attr}) & 1))"
+                return self.load(self.let(f"{name} + {row} * {math.prod(node.shape)}"), node)
+            return self.number(name, node) if node.op == "number" else Value(name, (), node.dtype)
+
+        if len(signature) > 63:
+            raise Unsupported("it has more than 63 arrays and numbers")
+        self.prologue()
+        values = self.run(graph, load)
+        for i, entry in enumerate(signature):
+            declare(f"in{i}", *entry)
+        for i, constant in enumerate(self.constants):
+            declare(f"constant{i}", "array", constant.shape, constant.dtype)
+        for i, a in enumerate(values[position] for position in outputs):
+            declare(f"out{i}", "array", a.shape, a.dtype)
+            self.store(self.let(f"out{i} + member * {math.prod(a.shape)}"), a)
+        types.update(shared="i64", members="i64")
+        text = "\n".join([f"def kernel({', '.join(types)}):", *self.lines, ""])
+        return Source(
+            text, types, frozenset(aligned), self.constants, self.members_per_program, self.warps
+        )
+
+    def run(self, graph: Graph, argument: Callable[[Node], Value]) -> list[Any]:
+        values: list[Any] = []
+        for node in graph.nodes:
+            operands = [values[i] for i in node.args]
+            values.append(argument(node) if node.op in INPUTS else self.emit(node, operands))
+        return values
+
+    def emit(self, node: Node, operands: list[Value]) -> Any:
+        if method := getattr(self, f"emit_{node.op}", None):
+            return method(node, *operands)
+        return self.apply(node.op, node.shape, node.dtype, *operands)
+
+    def apply(self, op: str, shape: Shape, dtype: np.dtype, *operands: Value) -> Value:
+        template = _template(op, operands[-1].dtype)
+        if template is None:
+            raise Unsupported(f"kernels have no {op} of {operands[-1].dtype}")
+        return self.map(template, shape, dtype, *operands)
+
+    def write(self, line: str) -> None:
+        self.lines.append("    " * self._depth + line)
+
+    def let(self, expression: str) -> str:
+        name = next(self._names)
+        self.write(f"{name} = {expression}")
+        return name
+
+    def scalar(self, number: Any, dtype: np.dtype) -> str:
+        """A typed constant: a bare Python float would be rounded to float32."""
+        value = np.asarray(number).item()
+        text = repr(value) if math.isfinite(value) else f"float('{value}')"
+        return f"tl.full({self.block}, {text}, {tl_type(dtype)})"
+
+    def emit_literal(self, node: Node) -> Value:
+        return self.emit_constant(node)
+
+    def emit_constant(self, node: Node) -> Value:
+        return self.constant(stored_array(node), node)
+
+    def emit_eye(self, node: Node) -> Value:
+        return self.constant(np.eye(*node.shape, dtype=node.dtype), node)
+
+    def emit_astype(self, node: Node, a: Value) -> Value:
+        template = "{} != 0" if node.dtype.kind == "b" else f"{{}}.to({tl_type(node.dtype)})"
+        return self.map(template, node.shape, node.dtype, a)
+
+    def emit_total_product(self, node: Node, u: Value, v: Value) -> Value:
+        product = self.apply("multiply", u.shape, u.dtype, u, v)
+        return self.emit_sum(node._replace(attr=tuple(range(len(u.shape)))), product)
+
+    def emit_scatter(self, _: Node, table: Value, index: Value, a: Value, mask: Value) -> None:
+        target = f"{table.code} + {self.name(index)}"
+        self.write(f"tl.store({target}, {self.name(a)}, {self.restricted(mask)})")
+
+    def emit_result(self, node: Node, results: list[Value]) -> Value:
+        return results[node.attr]
+
+    def emit_branch(self, node: Node, condition: Value, *arguments: Value) -> list[Value]:
+        return self._block("if", node.attr[0], condition, arguments)
+
+    def emit_loop(self, node: Node, condition: Value, *arguments: Value) -> list[Value]:
+        return self._block("while", node.attr[0], condition, arguments)
+
+    def _block(self, keyword: str, graph: Graph, condition: Value, given: Sequence[Value]) -> Any:
+        """The graph's results replace its first arguments; a loop's last one is its condition."""
+        carried = [self._copy(a) for a in given[: len(graph.outputs) - (keyword == "while")]]
+        arguments = [*carried, *given[len(carried) :]]
+        outer, live = self.active, self.let(self.restricted(condition))
+        self.write(f"{keyword} {self.any_member(live)}:")
+        self._depth += 1
+        self.active = live if self.members_per_program > 1 else None
+        values = self.run(graph, lambda node: arguments[node.attr])
+        results = [values[i] for i in graph.outputs]
+        keep = f"tl.where({live}, {{}}, {{}})" if self.active else "{}"
+        updates = [
+            (old, self.map(keep, old.shape, old.dtype, new, old))
+            for old, new in zip(carried, results)
+            if new is not old
+        ]
+        if keyword == "while":
+            self.write(f"{live} = {self.restricted(results[-1])}")
+        for old, new in updates:
+            for name, replacement in zip(np.ravel(old.code), np.ravel(new.code)):
+                self.write(f"{name} = {replacement}")
+        self._depth -= 1
+        self.active = outer
+        return carried
+
+    def _copy(self, a: Value) -> Value:
+        return self.map("{}", a.shape, a.dtype, a)
+
+    def name(self, a: Value) -> str:
+        """The variable of a value that is one number."""
+        return str(np.ravel(a.code)[0])
+
+    def restricted(self, condition: Value) -> str:
+        return self.name(condition) + (f" & {self.active}" if self.active else "")
+
+    @abc.abstractmethod
+    def prologue(self) -> None:
+        """Define `member`, the index in the batch."""
+
+    @abc.abstractmethod
+    def any_member(self, flags: str) -> str: ...
+
+    @abc.abstractmethod
+    def load(self, pointer: str, node: Node) -> Value: ...
+
+    @abc.abstractmethod
+    def store(self, pointer: str, a: Value) -> None: ...
+
+    @abc.abstractmethod
+    def number(self, name: str, node: Node) -> Value: ...
+
+    @abc.abstractmethod
+    def constant(self, array: np.ndarray, node: Node) -> Value: ...
+
+    @abc.abstractmethod
+    def map(self, template: str, shape: Shape, dtype: np.dtype, *operands: Value) -> Value:
+        """Fill the template with matching entries of the operands, into new variables."""
+
+    @abc.abstractmethod
+    def emit_sum(self, node: Node, a: Value) -> Value: ...

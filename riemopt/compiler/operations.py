@@ -1,0 +1,103 @@
+"""The table of operations: each one's shape rule, and how it runs on a batch of arrays."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Array, Shape, device_of, namespace
+
+
+class Operation(NamedTuple):
+    shape: Callable[..., Shape]
+    """(attr, *shapes of one member's operands) -> shape of its result."""
+    run: Callable[..., Array]
+    """(node, *operands) -> result, all with a leading batch axis."""
+
+
+UFUNCS = """
+    add subtract multiply divide negative power absolute sign conjugate maximum minimum
+    sqrt exp expm1 log log1p sin cos tan arcsin arccos arctan arctan2 hypot
+    sinh cosh tanh arcsinh arccosh arctanh floor ceil isnan isfinite
+    less less_equal greater greater_equal equal not_equal logical_and logical_or logical_not
+""".split()
+
+
+def total_product(u: Array, v: Array) -> Array:
+    """sum(u * v) for each member. BLAS does it on the CPU, without the temporary."""
+    size = math.prod(u.shape[1:])
+    u, v = u.reshape(len(u), size), v.reshape(len(v), size)
+    if isinstance(u, np.ndarray) and u.dtype.kind == "f":
+        return np.vecdot(u, v)
+    return (u * v).sum(axis=1)
+
+
+def _matmul_shape(_: None, a: Shape, b: Shape) -> Shape:
+    if a[-1] != b[-2]:
+        raise ValueError(f"matmul: shapes {a} and {b} do not match")
+    return (*np.broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1]) if a[:-2] else (a[0], b[1])
+
+
+def _sparse_matmul(_: object, matrix: Any, x: Array) -> Array:
+    """One sparse product for the whole batch, with the members' columns side by side."""
+    members, rows, columns = x.shape
+    product = matrix.value @ x.transpose(1, 0, 2).reshape(rows, members * columns)
+    return product.reshape(-1, members, columns).transpose(1, 0, 2)
+
+
+def _concatenate(node: Any, *parts: Array) -> Array:
+    members = max(map(len, parts))
+    whole = [np.broadcast_to(part, (members, *part.shape[1:])) for part in parts]
+    return np.concatenate(whole, axis=node.attr + 1)
+
+
+def _concatenate_shape(axis: int, *shapes: Shape) -> Shape:
+    if len({shape[:axis] + shape[axis + 1 :] for shape in shapes}) > 1:
+        raise ValueError(f"concatenate: shapes {shapes} do not match")
+    return (*shapes[0][:axis], sum(shape[axis] for shape in shapes), *shapes[0][axis + 1 :])
+
+
+def as_slice(span: range) -> slice:
+    return slice(span.start, span.stop if span.stop >= 0 else None, span.step)
+
+
+def _broadcast_shape(_: object, *shapes: Shape) -> Shape:
+    distinct = set(shapes) - {()}
+    return distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
+
+
+def _elementwise(function: Callable[..., Array]) -> Operation:
+    return Operation(_broadcast_shape, lambda node, *operands: function(*operands))
+
+
+def _reduction(method: str) -> Operation:
+    return Operation(
+        lambda axes, a: tuple(n for axis, n in enumerate(a) if axis not in axes),
+        lambda node, a: getattr(a, method)(axis=tuple(axis + 1 for axis in node.attr)),
+    )
+
+
+OPERATIONS: dict[str, Operation] = {
+    **{name: _elementwise(getattr(np, name)) for name in (*UFUNCS, "real", "imag", "where")},
+    "astype": Operation(lambda _, a: a, lambda node, a: a.astype(node.dtype)),
+    "sum": _reduction("sum"),
+    "max": _reduction("max"),
+    "total_product": Operation(lambda *_: (), lambda node, u, v: total_product(u, v)),
+    "matmul": Operation(_matmul_shape, lambda node, a, b: a @ b),
+    "sparse_matmul": Operation(_matmul_shape, _sparse_matmul),
+    "transpose": Operation(
+        lambda axes, a: tuple(a[axis] for axis in axes),
+        lambda node, a: a.transpose(0, *(axis + 1 for axis in node.attr)),
+    ),
+    "reshape": Operation(lambda shape, a: shape, lambda node, a: a.reshape(len(a), *node.shape)),
+    "broadcast": Operation(
+        lambda shape, a: shape,
+        lambda node, a: namespace(device_of(a)).broadcast_to(a, (len(a), *node.shape)),
+    ),
+    "slice": Operation(
+        lambda spans, a: tuple(map(len, spans)),
+        lambda node, a: a[(slice(None), *map(as_slice, node.attr))],
+    ),
+    "concatenate": Operation(_concatenate_shape, _concatenate),
+}

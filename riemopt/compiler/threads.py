@@ -1,0 +1,104 @@
+"""One member for each GPU thread: every entry of a tiny array is a variable of its own."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ..arrays import Shape
+from .emitter import Emitter, Unsupported, Value
+from .graph import Graph, Node
+from .operations import as_slice
+
+LARGEST_ARRAY = 32
+"""Entries in one value, beyond which the registers of a thread run out."""
+
+LARGEST_PROGRAM = 9000
+"""Entries over all values, counting those of products by their terms. Bounds the compile time."""
+
+
+class Threads(Emitter):
+    members_per_program = 32
+    block = "[32]"
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__()
+        nodes = graph.walk()
+        sizes = [math.prod(node.shape) for node in nodes]
+        terms = sum(
+            size * max(node.shape) for size, node in zip(sizes, nodes) if node.op == "matmul"
+        )
+        if min(sizes) == 0 or max(sizes) > LARGEST_ARRAY or sum(sizes) + terms > LARGEST_PROGRAM:
+            raise Unsupported("a member is too large for one thread")
+
+    def prologue(self) -> None:
+        self.write("lane = tl.program_id(0).to(tl.int64) * 32 + tl.arange(0, 32)")
+        self.write("inside = lane < members")
+        self.write("member = tl.minimum(lane, members - 1)")
+        self.active = "inside"
+
+    def any_member(self, flags: str) -> str:
+        return f"tl.max({flags}.to(tl.int32)) > 0"
+
+    def _entries(self, shape: Shape, dtype: np.dtype, entry: Callable[[Shape], str]) -> Value:
+        names = [self.let(entry(index)) for index in np.ndindex(shape)]
+        return Value(np.array(names, object).reshape(shape), shape, dtype)
+
+    def load(self, pointer: str, node: Node) -> Value:
+        offsets = np.arange(math.prod(node.shape)).reshape(node.shape)
+        return self._entries(node.shape, node.dtype, lambda i: f"tl.load({pointer} + {offsets[i]})")
+
+    def store(self, pointer: str, a: Value) -> None:
+        for offset, name in enumerate(a.code.flat):
+            self.write(f"tl.store({pointer} + {offset}, {name}, inside)")
+
+    def number(self, name: str, node: Node) -> Value:
+        return self._entries((), node.dtype, lambda _: f"tl.broadcast_to({name}, [32])")
+
+    def constant(self, array: np.ndarray, node: Node) -> Value:
+        return self._entries(node.shape, node.dtype, lambda i: self.scalar(array[i], node.dtype))
+
+    def map(self, template: str, shape: Shape, dtype: np.dtype, *operands: Value) -> Value:
+        names = [np.broadcast_to(a.code, shape) for a in operands]
+        return self._entries(shape, dtype, lambda i: template.format(*(n[i] for n in names)))
+
+    def _fold(self, op: str, node: Node, terms: np.ndarray) -> Value:
+        """Combine along the first axis."""
+        parts = [Value(terms[i, ...], node.shape, node.dtype) for i in range(len(terms))]
+        return functools.reduce(lambda a, b: self.apply(op, node.shape, node.dtype, a, b), parts)
+
+    def _reduce(self, op: str, node: Node, a: Value) -> Value:
+        leading = np.moveaxis(a.code, node.attr, range(len(node.attr)))
+        return self._fold(op, node, leading.reshape(-1, *node.shape))
+
+    def emit_sum(self, node: Node, a: Value) -> Value:
+        return self._reduce("add", node, a)
+
+    def emit_max(self, node: Node, a: Value) -> Value:
+        return self._reduce("maximum", node, a)
+
+    def emit_matmul(self, node: Node, a: Value, b: Value) -> Value:
+        if node.dtype.kind == "b":
+            raise Unsupported("kernels have no product of boolean matrices")
+        left, right = np.broadcast_arrays(a.code[..., :, None, :], b.code.mT[..., None, :, :])
+
+        def entry(i: Shape) -> str:
+            return " + ".join(f"{x} * {y}" for x, y in zip(left[i], right[i]))
+
+        return self._entries(node.shape, node.dtype, entry)
+
+    def emit_transpose(self, node: Node, a: Value) -> Value:
+        return Value(a.code.transpose(node.attr), node.shape, node.dtype)
+
+    def emit_reshape(self, node: Node, a: Value) -> Value:
+        return Value(a.code.reshape(node.shape), node.shape, node.dtype)
+
+    def emit_broadcast(self, node: Node, a: Value) -> Value:
+        return Value(np.broadcast_to(a.code, node.shape), node.shape, node.dtype)
+
+    def emit_slice(self, node: Node, a: Value) -> Value:
+        return Value(a.code[tuple(map(as_slice, node.attr))], node.shape, node.dtype)
+
+    def emit_concatenate(self, node: Node, *parts: Value) -> Value:
+        return Value(np.concatenate([a.code for a in parts], node.attr), node.shape, node.dtype)

@@ -1,0 +1,272 @@
+"""Stand-ins for one member's arrays, which record what is done to them."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..arrays import Array, Shape, is_cupy
+from .graph import BARE, Graph, Node
+from .operations import OPERATIONS, UFUNCS
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {
+    name: functools.partial(lambda name, *operands: elementwise(name, *operands), name)
+    for name in UFUNCS
+}
+"""The NumPy functions that work on stand-ins, by name. `numpy_api` adds the rest."""
+
+_METHODS = frozenset(
+    """all any astype clip conj conjugate copy diagonal dot max mean min ravel squeeze sum swapaxes
+    trace""".split()
+)
+_NUMBERS = (float, int, complex, np.generic)
+
+
+class Untraceable(BaseException):
+    """Code needs the values behind a stand-in. Not an `Exception`, so that no `try` hides it."""
+
+
+class Trace:
+    """A graph under construction.
+
+    With `capture`, numbers and arrays that the code brings along become further arguments of the
+    graph, collected in `captured`. Without it they are written into the graph.
+    """
+
+    def __init__(self, capture: bool = False) -> None:
+        self.capture = capture
+        self.nodes: list[Node] = []
+        self.captured: list[Array] = []
+        self.refusal: Untraceable | None = None
+        self._positions: dict[tuple, int] = {}
+        self._captured_by_id: dict[int, int] = {}
+        self._arguments = 0
+
+    def add(self, op: str, args: tuple[int, ...], attr: Any, shape: Shape, dtype: Any) -> "StandIn":
+        """Append a node, unless the graph has the same one already."""
+        fields = (op, args, attr, shape, dtype)
+        position = self._positions.setdefault(fields, len(self.nodes))
+        if position == len(self.nodes):
+            self.nodes.append(tuple.__new__(Node, fields))
+        return StandIn(self, position, shape, dtype)
+
+    def record(
+        self, op: str, operands: Sequence["StandIn"], attr: Any = None, dtype: Any = None
+    ) -> "StandIn":
+        shape = OPERATIONS[op].shape(attr, *[a.shape for a in operands])
+        args = tuple([a.position for a in operands])
+        return self.add(op, args, attr, shape, operands[0].dtype if dtype is None else dtype)
+
+    def argument(self, kind: str, shape: Shape, dtype: np.dtype) -> "StandIn":
+        self._arguments += 1
+        return self.add(kind, (), self._arguments - 1, shape, dtype).aliased()
+
+    def number(self, value: Any, dtype: np.dtype) -> "StandIn":
+        if not self.capture:
+            return self.add("literal", (), dtype.type(value).tobytes(), (), dtype)
+        self.captured.append(dtype.type(value))
+        return self.argument("number", (), dtype)
+
+    def lift(self, value: Any) -> "StandIn":
+        """A stand-in for any operand, taken as an array."""
+        if isinstance(value, StandIn):
+            if value.trace is not self:
+                self.refuse("it keeps an array from an earlier call")
+            return value
+        if isinstance(value, (*_NUMBERS, list, tuple)):
+            value = np.asarray(value)
+        if not (type(value) in (np.ndarray, np.memmap) or is_cupy(value)):
+            self.refuse(f"it uses a {type(value).__name__} that does not come through `shared`")
+        if not self.capture:
+            return self.add("constant", (), value.tobytes(), value.shape, value.dtype)
+        if id(value) not in self._captured_by_id:
+            self.captured.append(value)
+            argument = self.argument("array", value.shape, value.dtype)
+            self._captured_by_id[id(value)] = argument.position
+        return StandIn(self, self._captured_by_id[id(value)], value.shape, value.dtype).aliased()
+
+    def refuse(self, reason: str) -> NoReturn:
+        self.refusal = Untraceable(reason)  # kept, since a bare `except:` would swallow it
+        raise self.refusal
+
+    def finish(self, outputs: Sequence[Any]) -> Graph:
+        if self.refusal is not None:
+            raise self.refusal
+        positions = [self.lift(a).position for a in outputs]
+        return Graph(self.nodes, positions)
+
+
+def trace_of(operands: Sequence[Any]) -> Trace:
+    return next(a.trace for a in operands if isinstance(a, StandIn))
+
+
+@functools.cache
+def _loop_dtypes(name: str, kinds: tuple) -> tuple[np.dtype, ...]:
+    """The dtypes in which NumPy takes these operands, then that of its result."""
+    if name == "where":
+        common = np.result_type(
+            *(kind(0) if isinstance(kind, type) else kind for kind in kinds[1:])
+        )
+        return (np.dtype(bool), common, common, common)
+    if name.startswith("logical"):
+        return (np.dtype(bool),) * (len(kinds) + 1)
+    return getattr(np, name).resolve_dtypes((*kinds, None))
+
+
+def _kind(a: Any) -> Any:
+    """A dtype, or the type of a Python number, which adapts to the other operand."""
+    return np.dtype(bool) if a is True or a is False else getattr(a, "dtype", type(a))
+
+
+def elementwise(name: str, *operands: Any) -> "StandIn":
+    """Record a ufunc or `where`, with NumPy's casts and its alignment of ranks spelled out."""
+    trace = trace_of(operands)
+    given = [a if isinstance(a, _NUMBERS) else trace.lift(a) for a in operands]
+    dtypes = _loop_dtypes(name, tuple([_kind(a) for a in given]))
+    rank = max([len(a.shape) for a in given if isinstance(a, StandIn)])
+    ready = []
+    for a, dtype in zip(given, dtypes):
+        if not isinstance(a, StandIn):
+            a = trace.number(a, dtype)
+        elif len(a.shape) < rank and a.node.op not in BARE:
+            a = with_rank(a, rank)
+        ready.append(cast(a, dtype))
+    return trace.record(name, ready, None, dtypes[-1])
+
+
+def cast(a: "StandIn", dtype: np.dtype) -> "StandIn":
+    return a if a.dtype == dtype else a.trace.record("astype", [a], None, dtype)
+
+
+def reshaped(a: "StandIn", shape: Shape) -> "StandIn":
+    return a if a.shape == shape else a.trace.record("reshape", [a], shape)
+
+
+def with_rank(a: "StandIn", rank: int) -> "StandIn":
+    return reshaped(a, (1,) * (rank - a.ndim) + a.shape)
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
+    if reflected:
+        return lambda self, other: FUNCTIONS[name](other, self)
+    return lambda *operands: FUNCTIONS[name](*operands)
+
+
+def _in_place(name: str) -> Callable[..., Any]:
+    def update(self: "StandIn", other: Any) -> "StandIn":
+        result = FUNCTIONS[name](self, other)
+        if self.owns_data and self.shape and result.shape == self.shape:
+            self.position = cast(result, self.dtype).position
+            return self
+        if self.shape:  # without a shape it is a NumPy scalar, and the operator only rebinds a name
+            self.trace.refuse("it writes in place to an argument or through a view")
+        return result
+
+    return update
+
+
+def _refused(reason: str) -> Callable[..., Any]:
+    return lambda self, *args, **options: self.trace.refuse(reason)
+
+
+class StandIn:
+    """Takes the place of one member's array. Has a shape and a dtype, but no values."""
+
+    __slots__ = ("dtype", "owns_data", "position", "shape", "trace")
+    __array_priority__ = 1000.0
+
+    def __init__(self, trace: Trace, position: int, shape: Shape, dtype: np.dtype) -> None:
+        self.trace, self.position, self.shape, self.dtype = trace, position, shape, dtype
+        self.owns_data = True
+
+    def aliased(self) -> "StandIn":
+        """Note that the real array would share its memory, which rules out writing in place."""
+        self.owns_data = False
+        return self
+
+    @property
+    def node(self) -> Node:
+        return self.trace.nodes[self.position]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["StandIn"]:
+        return (self[i] for i in range(len(self)))
+
+    def _call(self, name: str, *args: Any, **options: Any) -> Any:
+        if name not in FUNCTIONS:
+            self.trace.refuse(f"it calls {name}, which is not a traced operation")
+        try:
+            return FUNCTIONS[name](*args, **options)
+        except (TypeError, NotImplementedError) as error:  # the real function may accept this call
+            self.trace.refuse(f"it calls {name} in a way that is not traced ({error})")
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        known = method == "__call__" and getattr(np, ufunc.__name__, None) is ufunc
+        return self._call(ufunc.__name__ if known else f"{ufunc!r}.{method}", *operands, **options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+        return self._call(name, *args, **options)
+
+    def __cupy_override_elementwise_kernel__(self, kernel: Any, *args: Any, **options: Any) -> Any:
+        return self._call(kernel.name.removeprefix("cupy_"), *args, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _METHODS:
+            return functools.partial(self._call, name, self)
+        if not name.startswith("_") and hasattr(np.ndarray, name):
+            self.trace.refuse(f"it uses .{name}, which is not a traced operation")
+        raise AttributeError(name)
+
+    def reshape(self, *shape: Any) -> "StandIn":
+        return self._call("reshape", self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> "StandIn":
+        return self._call("transpose", self, axes[0] if len(axes) == 1 else axes or None)
+
+    def flatten(self) -> "StandIn":
+        return self.copy().ravel()
+
+    T = property(_operator("transpose"))
+    mT = property(_operator("matrix_transpose"))
+    real = property(_operator("real"))
+    imag = property(_operator("imag"))
+
+    __getitem__ = _operator("getitem")
+    __neg__, __pos__ = _operator("negative"), _operator("positive")
+    __abs__, __invert__ = _operator("absolute"), _operator("invert")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __pow__, __rpow__ = _operator("power"), _operator("power", True)
+    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
+    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
+    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
+    __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
+    __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")
+    __ipow__, __imatmul__ = _in_place("power"), _in_place("matmul")
+    __iand__, __ior__ = _in_place("bitwise_and"), _in_place("bitwise_or")
+
+    __bool__ = _refused("it branches on a value")
+    __float__ = __int__ = __complex__ = __index__ = _refused("it converts a value to a number")
+    __array__ = _refused("it converts an argument to a real array")
+    __setitem__ = _refused("it assigns to entries of an array")
+    __hash__ = _refused("it hashes a value")

@@ -1,0 +1,120 @@
+"""`minimize`."""
+
+import contextlib
+import numbers
+import time
+from typing import Any
+
+import numpy as np
+
+from .arrays import Array, device_of, epsilon, real_dtype, to_device, whole_number, working_on
+from .compiler import compiling, cuda
+from .compiler.fusion import COMPILE_FROM_MEMBERS
+from .inputs import Job, count_members, given_start, prepare
+from .problem import Problem
+from .progress import ProgressBar
+from .result import Evaluations, Execution, Result
+from .rounds import Run
+from .solvers import Solver, TrustRegion
+from .solvers.state import Limits
+from .trees import map_arrays
+
+HISTORY_UP_TO_MEMBERS = 4096
+_MOST_ITERATIONS = 2**31 - 1
+
+
+def minimize(
+    problem: Problem,
+    x0: Array | None = None,
+    solver: Solver = TrustRegion(),  # noqa: B008  (frozen)
+    *,
+    gtol: float | None = None,
+    rtol: float | None = None,
+    max_iterations: int = 1000,
+    rng: Any = None,
+    history: bool | None = None,
+    progress: bool | None = None,
+    device: str | None = None,
+    compile: bool | None = None,
+) -> Result:
+    """Find a local minimum for each member of a problem.
+
+    Args:
+        problem: the manifold, callbacks and data.
+        x0: one start for each member, or one for all. By default the problem's `start`, else
+            random points. Its dtype is the result's.
+        solver: `GradientDescent()`, `ConjugateGradient()` or `TrustRegion()`.
+        gtol: stop at this gradient norm.
+        rtol: stop at a gradient norm of `rtol * ‖Hess[u]‖`, for a unit tangent u. Given both,
+            either suffices. Given neither, it is 1e-8 in double precision and 1e-5 in single.
+        max_iterations: for each member.
+        rng: a seed or a NumPy `Generator`, for random starts.
+        history: whether to keep each iteration's cost and gradient norm. By default it is kept
+            for up to 4,096 members.
+        progress: whether to show a bar. By default one appears after two seconds.
+        device: "cuda" sends host arrays through the GPU, and returns host arrays.
+        compile: False builds no kernel. True raises if the solve cannot be one kernel, or, with
+            `batched=True`, if there can be no kernels. By default 256 members or more on a GPU are
+            compiled as far as they can be.
+    """
+    began = time.perf_counter()
+    _check_options(problem, solver, gtol, rtol, history=history, progress=progress, compile=compile)
+    max_iterations = min(whole_number("max_iterations", max_iterations, 0), _MOST_ITERATIONS)
+    with contextlib.nullcontext() if compile is None else compiling(bool(compile)):
+        x0 = given_start(problem, x0)
+    members = count_members(problem, x0)
+    members = 1 if members is None else members
+    kernels = members >= COMPILE_FROM_MEMBERS if compile is None else bool(compile)
+    keep_history = members <= HISTORY_UP_TO_MEMBERS if history is None else bool(history)
+
+    with contextlib.closing(ProgressBar(members, progress)) as bar:
+        with compiling(kernels, bar.compiling):
+            job = prepare(problem, x0, solver.second_order, rng, device, must_trace=bool(compile))
+        worker = device_of(job.x0)
+        if obstacle := cuda.obstacle(worker):
+            if compile:
+                raise ValueError(f"compile is True, but {obstacle}")
+            kernels = False
+        with working_on(worker), compiling(kernels, bar.compiling):
+            run = Run(job, solver, keep_history, kernels and job.caller is None and compile)
+            run.finish(_limits(job.x0, gtol, rtol, max_iterations), bar)
+            return _result(problem, job, run, keep_history, began)
+
+
+def _check_options(problem: Any, solver: Any, gtol: Any, rtol: Any, **switches: Any) -> None:
+    if not isinstance(problem, Problem):
+        raise TypeError(f"problem is a {type(problem).__name__}; expected a Problem")
+    if not isinstance(solver, Solver):
+        raise TypeError(f"solver is {solver!r}; expected an instance, such as TrustRegion()")
+    for name, value in (("gtol", gtol), ("rtol", rtol)):
+        if value is not None and not isinstance(value, numbers.Real):
+            raise TypeError(f"{name} is {value!r}; expected a number")
+        if value is not None and not 0 <= float(value) < np.inf:
+            raise ValueError(f"{name} is {value}; expected a finite number, at least 0")
+    for name, value in switches.items():
+        if value is not None and not isinstance(value, bool | np.bool_):
+            raise TypeError(f"{name} is {value!r}; expected True, False or None")
+
+
+def _limits(x0: Array, gtol: float | None, rtol: float | None, max_iterations: int) -> Limits:
+    default = gtol is None and rtol is None
+    if default:
+        rtol = 1e-8 if epsilon(x0) < 1e-10 else 1e-5
+    real, most = real_dtype(x0.dtype).type, np.int32(max_iterations)
+    return Limits(real(gtol or 0), real(rtol or 0), real(default), most, most)
+
+
+def _result(problem: Problem, job: Job, run: Run, keep_history: bool, began: float) -> Result:
+    state = run.state
+    evaluations = Evaluations(*job.caller.counts()) if job.caller else state.evaluations
+    fields: tuple = (state.point.x, state.point.cost, state.point.grad_norm, state.iterations)
+    fields = (*fields, state.status, evaluations, run.history() if keep_history else None)
+    if job.home != run.device:
+        with working_on(job.home):
+            fields = map_arrays(lambda a: to_device(a, job.home), fields)
+    if job.single:
+        fields = map_arrays(lambda a: a[0], fields)
+    execution: Execution = "arrays" if run.whole_kernel is False else "compiled"
+    if job.caller and not problem.batched:
+        execution = "loop"
+    return Result(*fields, execution, time.perf_counter() - began)  # type: ignore[call-arg]

@@ -1,0 +1,130 @@
+"""Settles what a call of `minimize` works on: the members, dtype, device, start and objective."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .arrays import (
+    CPU,
+    Array,
+    common_device,
+    device_name,
+    device_of,
+    is_cupy,
+    namespace,
+    parse_device,
+    to_device,
+    working_on,
+)
+from .callbacks import Callbacks, Caller, explain, warn_of_loop
+from .compiler.checked import Recording
+from .compiler.tracer import Untraceable
+from .manifolds.batching import checked_array
+from .objective import Objective
+from .problem import Problem
+
+
+class Job(NamedTuple):
+    objective: Objective
+    x0: Array
+    """Of shape (members, *point), on the device that does the work."""
+    indices: Array
+    """0, 1, ..., members - 1, on that device."""
+    caller: Caller | None
+    """Set if the callbacks are called rather than traced."""
+    home: int
+    """The device that results go to."""
+    single: bool
+    """Whether results have no batch axis."""
+
+
+def count_members(problem: Problem, x0: Array | None) -> int | None:
+    """The length of the batch axis, or None for a single problem. `x0` is checked against it."""
+    members = len(problem.data[0]) if problem.data else None
+    if x0 is None or x0.shape == problem.manifold.shape:
+        return members
+    if x0.ndim > len(problem.manifold.shape) + 1 or members not in (None, len(x0)):
+        batch = ", ".join(
+            map(str, ["members" if members is None else members, *problem.manifold.shape])
+        )
+        raise ValueError(f"x0 has shape {x0.shape}; expected {problem.manifold.shape} or ({batch})")
+    return len(x0)
+
+
+def given_start(problem: Problem, x0: object) -> Array | None:
+    """`x0`, else the problem's start, as an array. A list goes where the data is."""
+    name, start = ("x0", x0) if x0 is not None else ("start", problem.start)
+    if start is None:
+        return None
+    array = checked_array(problem.manifold, name, start)
+    named = problem.arrays()
+    if named and isinstance(start, list | tuple):
+        with working_on(device_of(named[0][1])):
+            return to_device(array, device_of(named[0][1]))
+    common_device([*named[:1], (name, array)])
+    return array
+
+
+def prepare(
+    problem: Problem,
+    x0: Array | None,
+    second_order: bool,
+    rng: Any,
+    device: str | None,
+    must_trace: bool,
+) -> Job:
+    callbacks, named = Callbacks(problem, second_order), problem.arrays()
+    dtype = _working_dtype(named) if x0 is None else x0.dtype
+    recording: Recording | None = None
+    refusal: Untraceable | None = None
+    if not problem.batched:
+        try:
+            recording = callbacks.record(dtype)
+        except Untraceable as error:
+            refusal = error
+    # A closed-over NumPy array is sent wherever it is needed; a CuPy one settles the device.
+    closed_over = [a for a in recording.extras if is_cupy(a)] if recording else []
+    named += [("x0", x0)] * (x0 is not None) + [("a closed-over array", a) for a in closed_over]
+    found = common_device(named)
+    home = CPU if found is None else found
+    worker = home if device is None else parse_device(device)
+    if home not in (CPU, worker) and device == "cuda":
+        worker = home
+    members = count_members(problem, x0)
+    count = 1 if members is None else members
+
+    def placed(where: int) -> tuple[Array, list[Array], Array]:
+        xp, manifold = namespace(where), problem.manifold
+        if x0 is None:
+            x = manifold.random_point(count, rng=rng, dtype=dtype, device=device_name(where))
+        else:
+            x = to_device(x0, where)
+            x = x if x.ndim > len(manifold.shape) else xp.broadcast_to(x, (count, *x.shape))
+        return x, [to_device(a, where) for a in problem.data], xp.arange(count)
+
+    if recording is not None:
+        with working_on(worker):
+            x, data, indices = placed(worker)
+            try:
+                objective = callbacks.traced(recording, x, data)
+                return Job(objective, x, indices, None, home, members is None)
+            except Untraceable as error:
+                refusal = error
+    if refusal is not None:
+        worker = home  # one member at a time gains nothing from another device
+    with working_on(worker):
+        x, data, indices = placed(worker)
+        caller = Caller(callbacks, count, worker)
+        objective = caller.objective(indices, data)
+        if refusal is not None:
+            caller.rehearse(x, data)
+            if must_trace:
+                raise ValueError(f"compile is True, but {explain(refusal)}")
+            warn_of_loop(refusal)
+        return Job(objective, x, indices, caller, home, members is None)
+
+
+def _working_dtype(named: list[tuple[str, Array]]) -> np.dtype:
+    """Without a start: single precision if all the floating data is, else double."""
+    chars = {a.dtype.char for _, a in named if a.dtype.kind in "fc"}
+    return np.dtype(np.float32 if chars and chars <= set("efF") else np.float64)

@@ -1,0 +1,1 @@
+"""Matrix functions and factorizations of a batch, each written once as array code."""

@@ -1,0 +1,92 @@
+"""A batch of optimization problems: a manifold, callbacks and each member's data."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .arrays import Array, as_array, common_device, is_dense, is_sparse
+from .manifolds import Manifold
+
+Callback = Callable[..., Any]
+
+
+class Problem:
+    """Minimize `cost(x, *data, *shared)` over `manifold`, for each member of a batch.
+
+    Args:
+        manifold: where x lives.
+        cost: returns one real number.
+        egrad: `egrad(x, *data, *shared)`, the Euclidean gradient, shaped like x.
+        ehess: `ehess(x, v, *data, *shared)`, the Euclidean Hessian applied to v. Without it or
+            `hess`, Hessian products are differences of gradients.
+        data: arrays with one entry for each member along axis 0. Callbacks get one entry of each.
+        shared: what all members have in common: dense or sparse arrays, or any other object.
+        grad: the Riemannian gradient, in place of `egrad`.
+        hess: the Riemannian Hessian applied to v, in place of `ehess`.
+        start: the `x0` that `minimize` takes by default, or a function that makes it when needed.
+        batched: if true, callbacks get many members at once along axis 0, and are called as they
+            are. If false they must be pure, since they are traced once and not called again.
+    """
+
+    def __init__(
+        self,
+        manifold: Manifold,
+        cost: Callback,
+        egrad: Callback | None = None,
+        ehess: Callback | None = None,
+        *,
+        data: Sequence[Array] = (),
+        shared: Sequence[Any] = (),
+        grad: Callback | None = None,
+        hess: Callback | None = None,
+        start: Array | Callable[[], Array] | None = None,
+        batched: bool = False,
+    ) -> None:
+        if not isinstance(manifold, Manifold):
+            raise TypeError(f"manifold is {manifold!r}; expected one such as Stiefel(n, k)")
+        _check_callbacks(cost=cost, egrad=egrad, ehess=ehess, grad=grad, hess=hess)
+        for name, given in (("data", data), ("shared", shared)):
+            if not isinstance(given, tuple | list):
+                raise TypeError(f"{name} is a {type(given).__name__}; expected a tuple, as in (a,)")
+        self.manifold, self.batched, self._start = manifold, bool(batched), start
+        self.cost, self.egrad, self.ehess, self.grad, self.hess = cost, egrad, ehess, grad, hess
+        self.data = tuple(as_array(f"data[{i}]", a) for i, a in enumerate(data))
+        self.shared = tuple(shared)
+        for i, a in enumerate(self.data):
+            if a.ndim == 0 or len(a) != len(self.data[0]):
+                first = f" ({len(self.data[0])}, as data[0] has)" if i else ""
+                raise ValueError(
+                    f"data[{i}] has shape {a.shape}; expected one entry for each member along "
+                    f"axis 0{first}. What all members have in common goes in `shared`"
+                )
+        common_device(self.arrays())
+
+    @functools.cached_property
+    def start(self) -> Array | None:
+        with np.errstate(all="ignore"):
+            return self._start() if callable(self._start) else self._start
+
+    def arrays(self) -> list[tuple[str, Array]]:
+        """The arrays among `data` and `shared`, with their names."""
+        shared = [(f"shared[{i}]", a) for i, a in enumerate(self.shared)]
+        named = [(f"data[{i}]", a) for i, a in enumerate(self.data)]
+        return named + [(name, a) for name, a in shared if is_dense(a) or is_sparse(a)]
+
+    def __repr__(self) -> str:
+        return f"Problem({self.manifold}{f', {len(self.data[0])} members' if self.data else ''})"
+
+
+def _check_callbacks(**callbacks: Callback | None) -> None:
+    for name, callback in callbacks.items():
+        if not callable(callback) and (callback is not None or name == "cost"):
+            raise TypeError(f"{name} is a {type(callback).__name__}; expected a function")
+    given = {name for name, callback in callbacks.items() if callback is not None}
+    for name in ("grad", "hess"):
+        if {name, f"e{name}"} <= given:
+            raise ValueError(f"e{name} and {name} are both given; expected one of them")
+    if not given & {"egrad", "grad"}:
+        raise ValueError("the problem has no gradient; expected egrad or grad")
+    if {"grad", "ehess"} <= given:
+        raise ValueError("ehess is given with grad; expected egrad, or hess in place of ehess")

@@ -1,0 +1,47 @@
+"""The two halves of a solver's turn."""
+
+import abc
+from typing import ClassVar, NamedTuple
+
+from ..arrays import Array
+from ..manifolds import Manifold
+from ..objective import Objective
+from ..trees import Tree
+from .state import Limits, Point, State
+
+
+class Proposal(NamedTuple):
+    x: Array
+    """The point to try."""
+    notes: Tree
+    """What the solver wants to know of the step when it reviews it."""
+    products: Array | None = None
+    """How many Hessian products it took."""
+
+
+class Review(NamedTuple):
+    point: Point
+    """The trial if it is accepted, else the present point."""
+    memory: Tree
+    counted: Array
+    """Whether this turn completes an iteration."""
+    stuck: Array
+
+
+class Solver(abc.ABC):
+    """A frozen dataclass of options. A turn proposes a point, evaluates it and reviews it.
+
+    Every turn costs one evaluation, so a member that needs another trial holds up no other.
+    """
+
+    second_order: ClassVar[bool] = False
+
+    @abc.abstractmethod
+    def start(self, manifold: Manifold, point: Point) -> Tree:
+        """The solver's memory at the first point."""
+
+    @abc.abstractmethod
+    def propose(self, objective: Objective, state: State, limits: Limits) -> Proposal: ...
+
+    @abc.abstractmethod
+    def review(self, manifold: Manifold, state: State, trial: Point, notes: Tree) -> Review: ...

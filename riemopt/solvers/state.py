@@ -1,0 +1,94 @@
+"""What every solver keeps for each member.
+
+Gradients and cost differences are multiplied by the member's own `unit`, so that their squares stay
+in range whatever the scale of the cost. Fields marked "scaled" are in those units.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Array, epsilon
+from ..result import Evaluations
+from ..trees import Tree
+
+# A status below 0 is not final. A final one is a `Status`.
+RUNNING = -1
+DUE = -2
+"""May be done, which takes a fresh measurement to tell."""
+STUCK = -3
+"""Due, and the solver has no step left to try."""
+FRESH = -4
+"""Has only its x."""
+OFF_MANIFOLD = -5
+
+
+class Point(NamedTuple):
+    x: Array
+    cost: Array
+    grad: Array
+    """Scaled."""
+    square: Array
+    """The squared norm of `grad`."""
+    grad_norm: Array
+    """Not scaled."""
+    bend: Array | None
+    """What the manifold needs for Hessian products, if the solver takes any."""
+
+
+class Gauge(NamedTuple):
+    """The problem's scales, as last measured."""
+
+    unit: Array
+    curvature: Array
+    """‖Hess[u]‖ for a fixed unit tangent u. Scaled."""
+    floor: Array
+    """A bound on the rounding error of the gradient's norm. Scaled."""
+    size: Array
+    """‖x‖."""
+    alarm: Array
+    """The gradient norm at which to measure again. Not scaled."""
+
+
+class Records(NamedTuple):
+    lowest: Array
+    """The lowest cost so far."""
+    best: Array
+    """The lowest gradient norm so far."""
+    idle: Array
+    """Iterations since either fell."""
+
+
+class State(NamedTuple):
+    point: Point
+    gauge: Gauge
+    records: Records
+    status: Array
+    iterations: Array
+    evaluations: Evaluations
+    memory: Tree
+    """The solver's own."""
+
+
+class Limits(NamedTuple):
+    """NumPy scalars, so that a kernel takes them as arguments."""
+
+    gtol: np.floating
+    rtol: np.floating
+    leniency: np.floating
+    """1 if the rounding floor counts as converged, else 0."""
+    max_iterations: np.int32
+    until: np.int32
+    """The iteration at which this round ends."""
+
+
+def cost_noise(state: State) -> Array:
+    """A bound on the rounding error of a cost difference, from the cost's size and x's. Scaled."""
+    cost, gauge = state.point.cost, state.gauge
+    return 16 * epsilon(cost) * abs(cost) * gauge.unit + 2 * gauge.floor * gauge.size
+
+
+def is_admissible(state: State, trial: Point, noise: Array) -> Array:
+    """Whether a trial is finite, and within rounding of the lowest cost so far or below it."""
+    rise = (trial.cost - state.records.lowest) * state.gauge.unit
+    return (rise <= noise) & np.isfinite(rise + trial.square)
