@@ -18,6 +18,10 @@ LARGEST_PROGRAM = 9000
 """Entries over all values, counting those of products by their terms. Bounds the compile time."""
 
 
+def _shift(names: list[str]) -> list[str]:
+    return [f"{name} = {following}" for name, following in zip(names, names[1:])]
+
+
 class Threads(Emitter):
     members_per_program = 32
     block = "[32]"
@@ -45,13 +49,28 @@ class Threads(Emitter):
         names = [self.let(entry(index)) for index in np.ndindex(shape)]
         return Value(np.array(names, object).reshape(shape), shape, dtype)
 
+    def _walk(self, pointer: str, count: int, statements: Callable[[str], list[str]]) -> None:
+        """Run the statements on `count` successive addresses, in a loop that LLVM unrolls.
+
+        Triton's coalescing pass searches the whole program for each access whose address is not a
+        loop variable, which takes it ten seconds for a solver.
+        """
+        address, left = self.let(pointer), self.let(str(count))
+        self.write(f"while {left} > 0:")
+        for statement in (*statements(address), f"{address} += 1", f"{left} -= 1"):
+            self.write(f"    {statement}")
+
     def load(self, pointer: str, node: Node) -> Value:
-        offsets = np.arange(math.prod(node.shape)).reshape(node.shape)
-        return self._entries(node.shape, node.dtype, lambda i: f"tl.load({pointer} + {offsets[i]})")
+        a = self.constant(np.zeros(node.shape, node.dtype), node)
+        names = list(a.code.flat)
+        self._walk(pointer, len(names), lambda at: [*_shift(names), f"{names[-1]} = tl.load({at})"])
+        return a
 
     def store(self, pointer: str, a: Value) -> None:
-        for offset, name in enumerate(a.code.flat):
-            self.write(f"tl.store({pointer} + {offset}, {name}, inside)")
+        names = [self.let(name) for name in a.code.flat]
+        self._walk(
+            pointer, len(names), lambda at: [f"tl.store({at}, {names[0]}, inside)", *_shift(names)]
+        )
 
     def number(self, name: str, node: Node) -> Value:
         return self._entries((), node.dtype, lambda _: f"tl.broadcast_to({name}, [32])")

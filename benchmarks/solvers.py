@@ -1,0 +1,156 @@
+"""Times `minimize` beside the fastest peer, and checks every answer in the same run.
+
+python benchmarks/solvers.py cpu    one thread, beside Pymanopt
+python benchmarks/solvers.py gpu    beside a hand-written JAX solver
+"""
+
+import argparse
+import functools
+import multiprocessing
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import peers
+from timing import geometric_mean, print_header, print_row, processor, rotation, seconds_per_call
+from workloads import Workload
+
+import riemopt as ro
+
+SOLVERS = {"CG": ro.ConjugateGradient(), "TR": ro.TrustRegion(), "GD": ro.GradientDescent()}
+CPU_WORKLOADS = [
+    Workload("procrustes", 200, 3, 3),
+    Workload("procrustes", 200, 32, 8),
+    Workload("procrustes", 200, 32, 8, hard=True),
+    Workload("subspace", 2000, 32, 16),
+    Workload("subspace", 50, 64, 32),
+]
+GPU_WORKLOADS = [
+    Workload("subspace", 2048, 32, 16),
+    Workload("subspace", 2048, 64, 32),
+    Workload("procrustes", 2048, 32, 8),
+    Workload("procrustes", 2**18, 3, 3),
+]
+OTHER_WORKLOADS = [
+    Workload("procrustes", 300, 7, 3),
+    Workload("procrustes", 50000, 5, 2),
+    Workload("subspace", 1000, 33, 17),
+    Workload("subspace", 512, 100, 5),
+    Workload("procrustes", 512, 128, 64),
+    Workload("procrustes", 256, 300, 10),
+]
+GPU_TOLERANCES = {"float32": 1e-4, "float64": 1e-8}
+CPU_TOLERANCE = 1e-6
+LOOP_SAMPLE = 200
+"""Pymanopt's loop is timed on at most this many members."""
+
+
+def ours(workload: Workload, solver: str, gtol: float, batched: bool = False) -> Callable[..., Any]:
+    def solve(x0: Any, *data: Any) -> Any:
+        problem = workload.problem(*data, batched=batched)
+        return ro.minimize(problem, x0, SOLVERS[solver], gtol=gtol, progress=False).x
+
+    return solve
+
+
+def labelled(milliseconds: float, solved: float) -> float | str:
+    return milliseconds if solved == 1 else f"{milliseconds:.3g} ({solved:.2%} solved)"
+
+
+def run_cpu(workloads: list[Workload]) -> None:
+    from threadpoolctl import threadpool_limits
+
+    def measure(solve: Callable[..., Any], workload: Workload, arrays: list) -> tuple[float, float]:
+        answers = []
+        seconds = seconds_per_call(lambda *a: answers.append(solve(*a)), [arrays])
+        return 1000 * seconds / len(arrays[0]), workload.solved(
+            answers[-1], arrays[1:], CPU_TOLERANCE
+        )
+
+    threadpool_limits(1)
+    print(f"{processor()}, one thread, float64, gradient norm {CPU_TOLERANCE}; ms a member")
+    print_header("Job", "Pymanopt loop", "Pymanopt stacked", *SOLVERS, "Peer / TR")
+    ratios = []
+    for workload in workloads:
+        arrays = list(workload.arrays())
+        loop, stacked = (peers.pymanopt_solver(workload, s, CPU_TOLERANCE) for s in (False, True))
+        theirs = [
+            measure(loop, workload, [a[:LOOP_SAMPLE] for a in arrays]),
+            measure(stacked, workload, arrays),
+        ]
+        mine = {s: measure(ours(workload, s, CPU_TOLERANCE), workload, arrays) for s in SOLVERS}
+        ratios.append(min(ms for ms, _ in theirs) / mine["TR"][0])
+        print_row(workload, *(labelled(*pair) for pair in (*theirs, *mine.values())), ratios[-1])
+    print(f"\nGeometric mean: {geometric_mean(ratios):.2f}")
+
+
+def first_call(job: tuple[Workload, str, str, bool]) -> float:
+    """Seconds for the first solve in a new process, which leaves its kernels in the disk cache."""
+    import cupy
+
+    workload, dtype, solver, batched = job
+    arrays = [cupy.asarray(a, dtype) for a in workload._replace(members=256).arrays()]
+    began = time.perf_counter()
+    ours(workload, solver, GPU_TOLERANCES[dtype], batched)(*arrays)
+    return time.perf_counter() - began
+
+
+def run_gpu(workloads: list[Workload]) -> None:
+    rows = [(workload, dtype) for workload in workloads for dtype in GPU_TOLERANCES]
+    forms = [*((solver, False) for solver in SOLVERS), ("CG", True)]
+    jobs = [(*row, *form) for row in rows for form in forms]
+    with multiprocessing.get_context("spawn").Pool(maxtasksperchild=1) as pool:
+        first_calls = dict(zip(jobs, pool.map(first_call, jobs, 1)))
+
+    import cupy
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_default_matmul_precision", "highest")
+
+    def wait(result: Any) -> None:
+        jax.block_until_ready(result)
+        cupy.cuda.runtime.deviceSynchronize()
+
+    def measure(solve: Callable[..., Any], inputs: list, solved: Callable) -> tuple[float, float]:
+        share = solved(cupy.from_dlpack(solve(*inputs[0])).get())
+        return 1000 * seconds_per_call(solve, inputs, wait), share
+
+    print(cupy.cuda.runtime.getDeviceProperties(0)["name"].decode(), "- wall ms a call")
+    titles = (*SOLVERS, "CG, batched=True", "JAX / CG", "JAX / batched", "First call, s")
+    print_header("Job", "dtype", "JAX", *titles)
+    ratios, make = [], functools.lru_cache(maxsize=1)(Workload.arrays)
+    for workload, dtype in rows:
+        exact, gtol = make(workload), GPU_TOLERANCES[dtype]
+        solved = functools.partial(workload.solved, data=exact[1:], gtol=gtol)
+        inputs = rotation([np.ascontiguousarray(a, dtype) for a in exact], cupy.asarray)
+        for_jax = [[jax.numpy.from_dlpack(a) for a in arrays] for arrays in inputs]
+        solvers = [peers.jax_solver(workload, name, gtol) for name in peers.JAX_RETRACTIONS]
+        theirs = min(measure(solve, for_jax, solved) for solve in solvers)
+        mine = [measure(ours(workload, s, gtol, batched), inputs, solved) for s, batched in forms]
+        ratios.append(theirs[0] / mine[0][0])
+        slowest = max(first_calls[workload, dtype, *form] for form in forms)
+        cells = [labelled(*pair) for pair in (theirs, *mine)]
+        print_row(workload, dtype, *cells, ratios[-1], theirs[0] / mine[-1][0], slowest)
+    print(f"\nGeometric mean of JAX / CG: {geometric_mean(ratios):.1f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("device", choices=("cpu", "gpu"))
+    parser.add_argument("--other", action="store_true", help="odd, small and large shapes instead")
+    options = parser.parse_args()
+    if options.device == "cpu":
+        smaller = [w._replace(members=w.members // 32) for w in OTHER_WORKLOADS]
+        run_cpu(smaller if options.other else CPU_WORKLOADS)
+        return
+    with tempfile.TemporaryDirectory() as empty:  # so that a first call really compiles
+        os.environ.update(TRITON_CACHE_DIR=empty, XLA_PYTHON_CLIENT_PREALLOCATE="false")
+        run_gpu(OTHER_WORKLOADS if options.other else GPU_WORKLOADS)
+
+
+if __name__ == "__main__":
+    main()

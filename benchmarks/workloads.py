@@ -1,0 +1,77 @@
+"""The problems that the benchmarks solve, for riemopt and its peers alike.
+
+Each has the cost ⟨x, a x⟩ / 2 + ⟨b, x⟩: a spiked covariance on Grassmann, with no b, or a noisy
+weighted Procrustes fit on Stiefel.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import riemopt as ro
+
+
+class Workload(NamedTuple):
+    kind: str
+    """"subspace" or "procrustes"."""
+    members: int
+    n: int
+    k: int
+    hard: bool = False
+    """Whether member 0's design matrix has condition 100."""
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.members} x {self.n} x {self.k}" + " (one hard)" * self.hard
+
+    def arrays(self, seed: int = 0) -> tuple[np.ndarray, ...]:
+        """The start, a and perhaps b."""
+        rng, (kind, members, n, k, hard) = np.random.default_rng(seed), self
+        start, truth = _frames(rng, members, n, k), _frames(rng, members, n, k)
+        z = rng.standard_normal((members, 4 * n, n)) / np.sqrt(4 * n)
+        if kind == "subspace":
+            return start, -(z.mT @ z + truth @ truth.mT)
+        if hard:
+            z[0] = _frames(rng, 1, 4 * n, n)[0] * np.geomspace(1, 0.01, n)
+        noise = 0.05 * rng.standard_normal((members, 4 * n, k)) / np.sqrt(4 * n)
+        return start, z.mT @ z, -z.mT @ (z @ truth + noise)
+
+    def problem(self, *data: Any, batched: bool = False) -> ro.Problem:
+        axis = (1, 2) if batched else None
+        if self.kind == "subspace":
+            return ro.Problem(
+                ro.Grassmann(self.n, self.k),
+                lambda x, a: 0.5 * (x * (a @ x)).sum(axis),
+                lambda x, a: a @ x,
+                lambda x, v, a: a @ v,
+                data=data,
+                batched=batched,
+            )
+        return ro.Problem(
+            ro.Stiefel(self.n, self.k),
+            lambda x, a, b: (x * (0.5 * (a @ x) + b)).sum(axis),
+            lambda x, a, b: a @ x + b,
+            lambda x, v, a, b: a @ v,
+            data=data,
+            batched=batched,
+        )
+
+    def tangent(self, x: Any, v: Any) -> Any:
+        s = x.mT @ v
+        return v - x @ (s if self.kind == "subspace" else 0.5 * (s + s.mT))
+
+    def solved(self, x: np.ndarray, data: tuple[np.ndarray, ...], gtol: float) -> float:
+        """The share of members whose x is orthonormal and meets `gtol`, judged in float64.
+
+        Rounding x and the data to float32 moves the gradient, so 1.5 times `gtol` passes.
+        """
+        slack, x = 1000 * np.finfo(x.dtype).eps, x.astype(float)
+        norms = np.linalg.norm(self.tangent(x, sum(data[1:], data[0] @ x)), axis=(1, 2))
+        defects = np.linalg.norm(x.mT @ x - np.eye(self.k), axis=(1, 2))
+        return float(np.mean((norms < 1.5 * gtol) & (defects < slack)))
+
+
+def _frames(rng: np.random.Generator, members: int, n: int, k: int) -> np.ndarray:
+    q = np.linalg.qr(rng.standard_normal((members, n, k)))[0]
+    if n == k:
+        q[np.linalg.det(q) < 0, :, 0] *= -1
+    return q
