@@ -1,6 +1,7 @@
 """Procrustes problems: fit a matrix with orthonormal columns by least squares."""
 
 import numpy as np
+from riemopt.problems._stacks import as_arguments, matrix_stacks
 
 from riemopt.arrays import Array, device_of, epsilon, tiny, working_on
 from riemopt.compiler import fused
@@ -8,7 +9,6 @@ from riemopt.linalg.basics import adjoint, eye_like, inner, largest, scaled
 from riemopt.linalg.polar import polar_factor
 from riemopt.manifolds import Stiefel
 from riemopt.problem import Problem
-from riemopt.problems._stacks import as_arguments, matrix_stacks
 from riemopt.trees import select
 
 

@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
+from riemopt.problems._stacks import as_arguments, matrix_stacks
 
 from riemopt.arrays import Array, device_of, epsilon, is_sparse, to_host, working_on
 from riemopt.linalg.basics import adjoint, largest
 from riemopt.manifolds import Grassmann
 from riemopt.problem import Problem
-from riemopt.problems._stacks import as_arguments, matrix_stacks
 from riemopt.trees import select
 
 _LARGEST_EIGH = 1024

@@ -1,5 +1,6 @@
 """Settles what a call of `minimize` works on: the members, dtype, device, start and objective."""
 
+import functools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -100,7 +101,7 @@ def prepare(
         else:
             x = to_device(x0, where)
             x = x if x.ndim > len(manifold.shape) else xp.broadcast_to(x, (count, *x.shape))
-        return x, [to_device(a, where) for a in problem.data], xp.arange(count)
+        return x, [to_device(a, where) for a in problem.data], _indices(count, where)
 
     if recording is not None:
         with working_on(worker):
@@ -122,6 +123,15 @@ def prepare(
                 raise ValueError(f"compile is True, but {explain(refusal)}")
             warn_of_loop(refusal)
         return Job(objective, x, indices, caller, home, members is None)
+
+
+def _indices(count: int, device: int) -> Array:
+    return _kept_indices(count, device) if count <= 2**18 else namespace(device).arange(count)
+
+
+@functools.lru_cache(maxsize=8)
+def _kept_indices(count: int, device: int) -> Array:
+    return to_device(np.arange(count), device)
 
 
 def _working_dtype(named: list[tuple[str, Array]]) -> np.dtype:

@@ -2,15 +2,18 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 
 from .arrays import CPU, Array, device_of, is_dense, namespace, real_dtype, to_device, to_host
-from .compiler import Table
+from .compiler import Table, compiling
 from .compiler.emitter import Unsupported
 from .compiler.fusion import run_as_kernel
+from .compiler.packing import Arguments, unpacked
 from .inputs import Job
 from .manifolds import Manifold
+from .objective import Objective
 from .progress import ProgressBar
 from .result import History
 from .solvers import Solver
@@ -33,11 +36,11 @@ class Run:
         self.job, self.solver, self.whole_kernel = job, solver, whole_kernel
         self.members, self.device = len(job.x0), device_of(job.x0)
         self.xp = namespace(self.device)
-        blank = _blank(solver, job.objective.manifold, job.x0.dtype, self.device)
-        self.state = blank._replace(point=blank.point._replace(x=job.x0))
+        self._blank = _blank(solver, job.objective.manifold, job.x0.dtype, self.device)
+        self.state: State = _with_x(self._blank.tree, job.x0)
         self.longest = 0
         self._width = self.members if history else 0
-        self._entries = self.xp.empty(1, real_dtype(job.x0.dtype))
+        self._entries: Array = None
         self._owned = False
 
     def finish(self, limits: Limits, bar: ProgressBar) -> None:
@@ -51,21 +54,22 @@ class Run:
             count = 0 if live is None else len(live)
             bar.update(self.members - count, self.longest)
         if not self.members:
-            self.state = self._widened(self.state, 0)
+            self.state = copied(self._widened(self.state, 0))
+            self._table(0)
 
     def _round(self, live: Array | None, count: int, limits: Limits, bar: ProgressBar) -> Array:
         """Advance the live members. Returns those that are still live, or None if none is."""
         log = Log(self._table(int(limits.until)), np.int64(self._width), self.job.indices)
         size, finished = self._chunk_size(count), self.members - count
         if live is None and size == count:
-            self.state = self._advanced(self.state, self.job.objective, limits, log)
+            self.state = self._advanced(self._blank, self.job.x0, self.job.objective, limits, log)
         else:
             if not self._owned:
                 self.state, self._owned = copied(self._widened(self.state, self.members)), True
             for start in range(0, count, size):
                 chunk = slice(start, start + size) if live is None else live[start : start + size]
                 state, objective, part = take((self.state, self.job.objective, log), chunk)
-                state = self._advanced(state, objective, limits, part)
+                state = self._advanced(state, state.point.x, objective, limits, part)
                 put(self.state, chunk, state)
                 finished += int(np.count_nonzero(to_host(state.status) >= 0))
                 bar.update(finished, int(limits.until))
@@ -75,16 +79,18 @@ class Run:
             raise self._off_manifold()
         return self.xp.flatnonzero(self.state.status < 0) if least < 0 else None
 
-    def _advanced(self, state: State, objective: tuple, limits: Limits, log: Log) -> State:
+    def _advanced(
+        self, state: Any, x: Array, objective: Objective, limits: Limits, log: Log
+    ) -> State:
         arguments = (self.solver, objective, limits, log)
         if self.whole_kernel is not False:
             try:
-                return run_as_kernel(advance, (state, *arguments))
+                return unpacked(run_as_kernel(_advance_from, state, x, *arguments))
             except Unsupported as reason:
                 if self.whole_kernel:
                     raise ValueError(f"compile is True, but there is no kernel: {reason}") from None
                 self.whole_kernel = False
-        return advance(self._widened(state, len(log.member)), *arguments)  # type: ignore[arg-type]
+        return _advance_from(self._widened(unpacked(state), len(x)), x, *arguments)
 
     def _widened(self, state: State, count: int) -> State:
         def widen(a: Array) -> Array:
@@ -100,11 +106,12 @@ class Run:
 
     def _table(self, until: int) -> Table:
         """Room for the history up to this iteration, and the spare entry that `scatter` wants."""
-        kept, size = self._entries[:-1], 2 * self._width * (until + 1) + 1
-        if size > len(self._entries):
-            self._entries = self.xp.full(size, np.nan, kept.dtype)
-            if len(kept):
-                self._entries[: len(kept)] = kept
+        old, size = self._entries, 2 * self._width * (until + 1) + 1
+        self._entries = self.xp.empty(size, real_dtype(self.job.x0.dtype))
+        if self._width:
+            self._entries.fill(np.nan)
+            if old is not None:
+                self._entries[: len(old) - 1] = old[:-1]
         return Table(self._entries)
 
     def history(self) -> History:
@@ -121,7 +128,17 @@ class Run:
         )
 
 
+def _with_x(state: State, x: Array) -> State:
+    return state._replace(point=state.point._replace(x=x))
+
+
+def _advance_from(state: State, x: Array, *arguments: Any) -> State:
+    """With x apart from the state, the first round takes a blank state that is packed already."""
+    return advance(_with_x(state, x), *arguments)
+
+
 @functools.lru_cache(maxsize=32)
-def _blank(solver: Solver, manifold: Manifold, dtype: np.dtype, device: int) -> State:
-    with np.errstate(all="ignore"):
-        return map_arrays(lambda a: to_device(a, device), blank_state(solver, manifold, dtype))
+def _blank(solver: Solver, manifold: Manifold, dtype: np.dtype, device: int) -> Arguments:
+    with np.errstate(all="ignore"), compiling(False):
+        blank = blank_state(solver, manifold, dtype)
+    return Arguments(map_arrays(lambda a: to_device(a, device), blank))

@@ -1,8 +1,9 @@
 """A stand-in for a GPU: runs generated kernels on NumPy arrays, in Triton's interpreter."""
 
+from types import SimpleNamespace
+
 import numpy as np
 
-from riemopt.arrays import CPU
 from riemopt.compiler import cuda
 
 NUMPY_NAMES = {"pow": "power", "atan2": "arctan2"}
@@ -31,31 +32,31 @@ def tensor(data, dtype, shape=()):
 
 
 class InterpretedTarget(cuda.Target):
-    def __init__(self):
-        super().__init__(CPU)
-        self.sources = []
-        self.launches = 0
-
     def address(self, a):
         return a.ctypes.data
+
+    def allocate(self, size):
+        data = np.full(size, 255, np.uint8)  # NaN, wherever a kernel forgets to store
+        return SimpleNamespace(data=data, ptr=data.ctypes.data)
+
+    def view(self, memory, address, shape, dtype):
+        return np.ndarray(shape, dtype, memory.data, address - memory.ptr)
 
     def build(self, source):
         import triton
         import triton.language as tl
+        from triton.runtime.interpreter import _get_np_dtype
 
-        self.sources.append(source)
         function = cuda.define(source)
         function.__globals__["libdevice"] = Libdevice()
         kernel = triton.jit(function)
 
-        def launch(programs, arguments):
-            self.launches += 1
+        def launch(programs, *words):
             typed = []
-            for (name, kind), a in zip(source.types.items(), arguments, strict=True):
-                if isinstance(a, np.ndarray):
-                    assert name not in source.aligned or self.address(a) % 16 == 0
-                    a = np.uint64(self.address(a))
-                typed.append(tensor(np.array([a]), tl.str_to_ty(kind, None)))
+            for (name, kind), word in zip(source.types.items(), words, strict=True):
+                assert name not in source.aligned or word % 16 == 0
+                dtype = tl.str_to_ty(kind, None)
+                typed.append(tensor(np.array([word], _get_np_dtype(dtype)), dtype))
             with np.errstate(all="ignore"):
                 kernel[(programs,)](*typed)
 

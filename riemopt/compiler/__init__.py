@@ -2,7 +2,8 @@
 
 from . import numpy_api  # noqa: F401  (fills the stand-ins' table of NumPy functions)
 from .control import constant_like, scatter, when, while_loop
-from .fusion import Opaque, Table, compiling, fused
+from .fusion import compiling, fused
+from .packing import Opaque, Table
 from .tracer import StandIn
 
 __all__ = [

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import CPU, Array, device_of, epsilon, is_dense, is_sparse, to_device, to_host
-from .fusion import Opaque, compiling
+from .fusion import compiling
 from .graph import Graph
 from .interpreter import run_graph
+from .packing import Opaque
 from .simplify import simplify
 from .tracer import StandIn, Trace, Untraceable, reshaped
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from ..arrays import CPU, Array, device_of, to_device, to_host
 from ..trees import Tree, copied, flatten, put, select, take, unflatten
-from .fusion import fused, trace_function
+from .fusion import call_fused, packed, trace_function
+from .packing import unpacked
 from .tracer import StandIn
 
 # Gathering costs a GPU many launches, so finished members ride along until they have cost this
@@ -31,22 +32,27 @@ def while_loop(
 
     With `probe=(function, *arguments)`, each turn first calls `function(state, *arguments)` and
     gives the answer to `body` as its last argument. That is the place for code that cannot compile:
-    the rest of the turn is then still one kernel.
+    the rest of the turn is then still one kernel. The state that it gets may be packed, so it can
+    only read fields by name and pass the state to marked functions.
     """
     live = going(state, *fixed)
     if isinstance(live, StandIn):
         graph = trace_function(_traced_turn, (state, going, body, fixed, probe))[0]
         return _record("loop", live, graph, state, (fixed, probe))
-    device, parked, idle_turns = device_of(live), [], 0
+    device, parked, idle_turns, patience, constants = device_of(live), [], 0, 0, None
     while count := np.count_nonzero(flags := to_host(live)):
         if 2 * count <= len(flags):
             idle_turns += 1
-            if device == CPU or _has_idled(idle_turns, (state, fixed, probe)):
+            patience = patience or _patience(device, (unpacked(state), fixed, probe))
+            if idle_turns >= patience:
                 members = to_device(np.flatnonzero(flags), device)
-                parked.append((state, members))
-                state, fixed, probe, live = take((state, fixed, probe, live), members)
-                idle_turns = 0
-        state, live = _turn(going, body, state, live, fixed, _answer(state, probe))
+                parked.append((unpacked(state), members))
+                state, fixed, probe, live = take((unpacked(state), fixed, probe, live), members)
+                idle_turns, patience, constants = 0, 0, None
+        constants = constants or packed((going, body, *fixed))
+        turned = call_fused(_turn, state, live, constants, *_answer(state, probe))
+        state, live = turned[0], turned[1]
+    state = unpacked(state)
     for whole, members in reversed(parked):
         state = _merged(whole, members, state)
     return state
@@ -91,10 +97,8 @@ def _answer(state: Tree, probe: tuple) -> tuple:
     return (probe[0](state, *probe[1:]),) if probe else ()
 
 
-@fused
-def _turn(
-    going: Callable, body: Callable, state: Tree, live: Array, fixed: tuple, answer: tuple
-) -> tuple[Tree, Array]:
+def _turn(state: Tree, live: Array, constants: tuple, *answer: Tree) -> tuple[Tree, Array]:
+    going, body, *fixed = constants
     state = select(live, body(state, *fixed, *answer), state)
     return state, going(state, *fixed)
 
@@ -127,11 +131,14 @@ def _record(op: str, condition: StandIn, graph: Any, state: Tree, others: tuple)
     return unflatten(skeleton, results)[0]
 
 
-def _has_idled(turns: int, tree: tuple) -> bool:
+def _patience(device: int, tree: tuple) -> int:
+    """For how many turns finished members ride along, once they are half of the batch."""
+    if device == CPU:
+        return 1
     values: list[Array] = []
     flatten(tree, values)
     size = sum(getattr(a, "nbytes", 0) for a in values)
-    return turns >= _GPU_IDLE_TURNS or turns * size >= _GPU_IDLE_BYTES
+    return min(_GPU_IDLE_TURNS, 1 + _GPU_IDLE_BYTES // size)
 
 
 def _merged(whole: Tree, members: Array, part: Tree) -> Tree:

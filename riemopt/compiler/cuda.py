@@ -4,18 +4,21 @@ import functools
 import hashlib
 import importlib.util
 import linecache
+import struct
+import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from ..arrays import CPU, Array, namespace
+from ..arrays import CPU, Array, Shape, namespace
 from .emitter import Source, Unsupported
 
 LEAST_CAPABILITY = 80
 """Triton supports NVIDIA GPUs from compute capability 8.0."""
 
-_SCRATCH = (np.uint64(0), np.uint64(0))  # Triton appends two pointers, which our kernels never read
+_STRUCT_CODES = {"fp32": "f4x", "fp64": "d", "u1": "?7x", "u64": "Q"}
+"""How a number fills a parameter's 8 bytes. Other integers are the low bytes of a "q"."""
 
 
 def define(source: Source) -> Callable[..., None]:
@@ -49,25 +52,51 @@ class Target:
     """A GPU that kernels are built for."""
 
     def __init__(self, device: int) -> None:
-        self.device = device
+        self.device, self._cupy = device, namespace(device)
 
     def address(self, a: Array) -> int:
         return a.data.ptr
 
-    def build(self, source: Source) -> Callable[[int, tuple], None]:
-        """A function that launches this many programs on these arguments."""
-        cupy = namespace(self.device)
-        gpu = cupy.cuda.Device(self.device)
+    def allocate(self, size: int) -> Any:
+        """Memory from CuPy's pool, whose address is `.ptr`."""
+        return self._cupy.cuda.alloc(size)
+
+    def view(self, memory: Any, address: int, shape: Shape, dtype: np.dtype) -> Array:
+        return self._cupy.ndarray(shape, dtype, memory + (address - memory.ptr))
+
+    def build(self, source: Source) -> Callable[..., None]:
+        """A function of the number of programs and the kernel's parameters, which launches it."""
+        gpu = self._cupy.cuda.Device(self.device)
         built = compile_source(source, int(gpu.compute_capability))
         shared = built.metadata.shared
         if shared > gpu.attributes["MaxSharedMemoryPerBlockOptin"]:
             raise Unsupported(f"it needs {shared} bytes of shared memory, more than the GPU has")
-        module = cupy.RawModule(path=built.metadata_group["kernel.cubin"])
+        module = self._cupy.RawModule(path=built.metadata_group["kernel.cubin"])
         kernel = module.get_function("kernel")
         kernel.max_dynamic_shared_size_bytes = shared
-        threads = (32 * source.warps,)
-        return lambda programs, arguments: kernel(
-            (programs,), threads, arguments + _SCRATCH, shared_mem=shared
+        return _Launcher(self._cupy.cuda, self.device, kernel.kernel, source, shared).launch
+
+
+class _Launcher(threading.local):
+    """Calls `cuLaunchKernel` with parameters packed in one step, several times faster than a
+    `RawKernel` converts them one by one. Each thread has its own buffer."""
+
+    def __init__(self, cuda: Any, device: int, function: Any, source: Source, shared: int) -> None:
+        cuda.runtime.setDevice(device)  # a new thread has no CUDA context until then
+        self._cuda, self._device, self._function = cuda, device, function
+        self._block = (32 * source.warps, 1, 1, shared)
+        codes = [_STRUCT_CODES.get(kind, "q") for kind in source.types.values()]
+        self._pack = struct.Struct("<" + "".join(codes)).pack_into
+        # Triton appends two pointers to scratch memory, which our kernels never read.
+        self._slots = np.zeros(len(codes) + 2, np.uint64)
+        self._pointers = self._slots.ctypes.data + 8 * np.arange(len(self._slots), dtype=np.uint64)
+        self._parameters = self._pointers.ctypes.data
+
+    def launch(self, programs: int, *words: Any) -> None:
+        self._pack(self._slots, 0, *words)
+        stream = self._cuda.get_current_stream(self._device).ptr
+        self._cuda.driver.launchKernel(
+            self._function.ptr, programs, 1, 1, *self._block, stream, self._parameters, 0
         )
 
 

@@ -27,7 +27,10 @@ class Value(NamedTuple):
 
 
 class Source(NamedTuple):
-    """A kernel of the arguments, constants, results, a mask of shared arrays and the batch size."""
+    """A kernel of the arguments, the constants, the results and the batch size.
+
+    Each array among the arguments is followed by 1, or by 0 if all members share its first entry.
+    """
 
     text: str
     types: dict[str, str]
@@ -39,6 +42,7 @@ class Source(NamedTuple):
     warps: int
 
 
+_MOST_PARAMETERS = 500  # of 8 bytes, within the 4 kB that every CUDA version allows
 _TYPES = {
     "b": ("int1", "u1"),
     "i": ("int{}", "i{}"),
@@ -46,8 +50,8 @@ _TYPES = {
     "f": ("float{}", "fp{}"),
 }
 _LIBDEVICE = {
-    **{name: name for name in "exp expm1 log log1p sin cos tan sinh cosh tanh floor ceil".split()},
-    **{f"arc{name}": f"a{name}" for name in "sin cos tan sinh cosh tanh".split()},
+    **{name: name for name in ["exp", "expm1", "log", "log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh", "floor", "ceil"]},
+    **{f"arc{name}": f"a{name}" for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]},
 }
 _TEMPLATES = {
     "add": "{} + {}",
@@ -58,8 +62,8 @@ _TEMPLATES = {
     "absolute": "tl.abs({})",
     "sqrt": "tl.sqrt({})",
     "sign": "tl.where({0} > 0, 1, tl.where({0} < 0, -1, {0})).to({0}.dtype)",
-    "maximum": "tl.where(({0} > {1}) | ({0} != {0}), {0}, {1})",  # NaN must spread, as in NumPy
-    "minimum": "tl.where(({0} < {1}) | ({0} != {0}), {0}, {1})",
+    "maximum": "tl.maximum({}, {}, tl.PropagateNan.ALL)",
+    "minimum": "tl.minimum({}, {}, tl.PropagateNan.ALL)",
     "isnan": "{0} != {0}",
     "isfinite": "{0} - {0} == 0",
     "less": "{} < {}",
@@ -93,6 +97,11 @@ def _type_names(dtype: np.dtype) -> list[str]:
     return [name.format(8 * dtype.itemsize) for name in _TYPES[dtype.kind]]
 
 
+def loads_wide(shape: Shape, dtype: np.dtype) -> bool:
+    """Whether kernels take such an array 16 bytes at a time, for which it must be aligned."""
+    return math.prod(shape) * dtype.itemsize % 16 == 0
+
+
 def tl_type(dtype: np.dtype) -> str:
     return f"tl.{_type_names(dtype)[0]}"
 
@@ -119,34 +128,35 @@ class Emitter(abc.ABC):
         self._depth = 1
         self._names = (f"v{i}" for i in itertools.count())
 
-    def source(self, graph: Graph, signature: Sequence[tuple], outputs: Sequence[int]) -> Source:
-        """The kernel that stores these nodes of the graph."""
+    def source(self, graph: Graph, signature: Sequence[tuple]) -> Source:
         types, aligned = {}, set()
 
         def declare(name: str, kind: str, shape: Shape, dtype: np.dtype) -> None:
             types[name] = "*" * (kind != "number") + _type_names(dtype)[1]
-            if kind == "array" and math.prod(shape) * dtype.itemsize % 16 == 0:
+            if kind == "array" and loads_wide(shape, dtype):
                 aligned.add(name)
 
         def load(node: Node) -> Value:
             name = f"in{node.attr}"
             if node.op == "array":
-                row = f"member * (1 - ((shared >> {node.attr}) & 1))"
-                return self.load(self.let(f"{name} + {row} * {math.prod(node.shape)}"), node)
+                offset = f"member * own{node.attr} * {math.prod(node.shape)}"
+                return self.load(self.let(f"{name} + {offset}"), node)
             return self.number(name, node) if node.op == "number" else Value(name, (), node.dtype)
 
-        if len(signature) > 63:
-            raise Unsupported("it has more than 63 arrays and numbers")
-        self.prologue()
-        values = self.run(graph, load)
         for i, entry in enumerate(signature):
             declare(f"in{i}", *entry)
+            if entry[0] == "array":
+                types[f"own{i}"] = "i64"
+        self.prologue()
+        values = self.run(graph, load)
         for i, constant in enumerate(self.constants):
             declare(f"constant{i}", "array", constant.shape, constant.dtype)
-        for i, a in enumerate(values[position] for position in outputs):
+        for i, a in enumerate(values[position] for position in graph.outputs):
             declare(f"out{i}", "array", a.shape, a.dtype)
             self.store(self.let(f"out{i} + member * {math.prod(a.shape)}"), a)
-        types.update(shared="i64", members="i64")
+        types["members"] = "i64"
+        if len(types) > _MOST_PARAMETERS:
+            raise Unsupported("it has more arrays and numbers than a kernel can take")
         text = "\n".join([f"def kernel({', '.join(types)}):", *self.lines, ""])
         return Source(
             text, types, frozenset(aligned), self.constants, self.members_per_program, self.warps

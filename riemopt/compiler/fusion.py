@@ -8,34 +8,18 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from ..arrays import Array, device_of
 from ..trees import Tree, flatten, unflatten
 from . import cuda
 from .emitter import Unsupported
 from .graph import Graph
 from .kernel import Kernel
+from .packing import Arguments, Form, Packed, Results, unpacked
 from .tracer import StandIn, Trace
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 COMPILE_FROM_MEMBERS = 256
 """Smaller batches run on arrays unless the caller asks, since a kernel takes seconds to build."""
-
-
-class Table:
-    """A flat array that kernels write to in place. It belongs to no member and never shrinks."""
-
-    def __init__(self, entries: Array) -> None:
-        self.entries, self.dtype = entries, entries.dtype
-
-
-class Opaque:
-    """An argument that no kernel can take, such as a Python callback or a sparse matrix."""
-
-    dtype = None
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
 
 
 class _Policy(NamedTuple):
@@ -66,51 +50,46 @@ def fused(function: Function) -> Function:
 
     @functools.wraps(function)
     def dispatch(*arguments: Any) -> Any:
-        if _policy.get().wanted is not False:
-            try:
-                return run_as_kernel(function, arguments)
-            except Unsupported:
-                pass
-        return function(*arguments)
+        return unpacked(call_fused(function, *arguments))
 
     return cast(Function, dispatch)
 
 
-def run_as_kernel(function: Callable[..., Tree], arguments: tuple) -> Tree:
+def call_fused(function: Callable[..., Tree], *arguments: Any) -> Tree | Results:
+    """What a marked function does, except that a kernel's tuple of results stays packed."""
+    if _policy.get().wanted is not False:
+        try:
+            return run_as_kernel(function, *arguments)
+        except Unsupported:
+            pass
+    return function(*[a.tree if isinstance(a, Packed) else a for a in arguments])
+
+
+def packed(tree: tuple) -> Tree | Packed:
+    """For an argument that many calls of marked functions will get."""
+    if _policy.get().wanted is not False:
+        with contextlib.suppress(Unsupported):
+            return Arguments(tree)
+    return tree
+
+
+def run_as_kernel(function: Callable[..., Tree], *arguments: Any) -> Tree | Results:
     """`function(*arguments)` in one launch, or `Unsupported` with the reason why not."""
-    values: list[Any] = []
-    skeleton = flatten(arguments, values)
-    signature: list[Hashable] = []
-    members, first = 1, None
-    for a in values:
-        kind = type(a)
-        if kind is StandIn or kind is Opaque:
-            raise Unsupported("it calls Python code or multiplies by a sparse matrix")
-        shape = getattr(a, "shape", None)
-        if shape:
-            if shape[0] != 1 or first is None:
-                members, first = shape[0], a
-            signature.append(("array", shape[1:], a.dtype))
-        else:
-            signature.append(("table" if kind is Table else "number", (), a.dtype))
-    if not members or (_policy.get().wanted is None and members < COMPILE_FROM_MEMBERS):
+    given = Arguments(arguments)
+    if given.members < (1 if _policy.get().wanted else COMPILE_FROM_MEMBERS):
         raise Unsupported("the batch is small")
-    target = cuda.target(device_of(first))
-    built = _build(function, skeleton, tuple(signature), target)
-    if isinstance(built, str):
-        raise Unsupported(built)
-    kernel, results = built
-    return unflatten(results, iter(kernel(values, members)))[0]
+    kernel = _build(function, given.form.plain, cuda.target(given.device))
+    if isinstance(kernel, str):
+        raise Unsupported(kernel)
+    return kernel(given)[0]
 
 
 @functools.lru_cache(maxsize=1024)
-def _build(
-    function: Callable, skeleton: Hashable, signature: tuple, target: cuda.Target
-) -> tuple[Kernel, Hashable] | str:
-    """The kernel and the skeleton of its results, or the reason why there is none."""
-    graph, results = _trace(function, skeleton, signature)
+def _build(function: Callable, form: Form, target: cuda.Target) -> Kernel | str:
+    """The kernel, or the reason why there is none."""
+    graph, results = _trace(function, form.skeleton, form.signature)
     try:
-        return Kernel(graph, signature, target, _policy.get().announce), results
+        return Kernel(graph, form.signature, results, target, _policy.get().announce)
     except Unsupported as reason:
         return str(reason)
 

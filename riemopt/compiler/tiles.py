@@ -23,46 +23,13 @@ def _padded(n: int) -> int:
     return 1 << (n - 1).bit_length()
 
 
-def _long_axes(shape: Shape) -> list[int]:
-    return [axis for axis, n in enumerate(shape) if n != 1]
+def _entries(shape: Shape) -> int:
+    return math.prod(map(_padded, shape))
 
 
-def _sides(shape: Shape) -> list[int]:
-    return [_padded(n) for n in shape if n != 1]
-
-
-def _tile_bytes(shape: Shape, dtype: np.dtype) -> int:
-    return math.prod(_sides(shape)) * dtype.itemsize
-
-
-def _placed(code: str, axes: Sequence[int], shape: Shape) -> str:
-    """A tile with these axes of `shape`, made ready to broadcast against one with all of them."""
-    if not axes or list(axes) == _long_axes(shape):
-        return code
-    return f"{code}[{', '.join(':' if axis in axes else 'None' for axis in _long_axes(shape))}]"
-
-
-def _index(shape: Shape, axis: int) -> str:
-    return _placed(f"tl.arange(0, {_padded(shape[axis])})", [axis], shape)
-
-
-def _inside(shape: Shape, axes: Iterable[int]) -> str:
-    """The mask of the entries that are not padding along these axes; empty if all are."""
-    ragged = [axis for axis in axes if shape[axis] != _padded(shape[axis])]
-    return " & ".join(f"({_index(shape, axis)} < {shape[axis]})" for axis in ragged)
-
-
-def _access(pointer: str, shape: Shape) -> tuple[str, str]:
-    """The addresses of a C-ordered array, and their mask."""
-    offsets = [f"{_index(shape, i)} * {math.prod(shape[i + 1 :])}" for i in _long_axes(shape)]
-    return " + ".join([pointer, *offsets]), _inside(shape, range(len(shape)))
-
-
-def choose_warps(nodes: Sequence[Node]) -> int:
-    """As few as hold the member in registers, since more must talk through shared memory."""
-    held = max(_tile_bytes(node.shape, node.dtype) for node in nodes)
-    computed = [_tile_bytes(node.shape, node.dtype) for node in nodes if node.op == "result"]
-    return min(16, _padded(max(1, held // 8192, max(computed, default=0) // 4096)))
+def _check_fits(shape: Shape, dtype: np.dtype) -> None:
+    if 0 in shape or _entries(shape) * dtype.itemsize > LARGEST_TILE_BYTES:
+        raise Unsupported(f"a {dtype} array of shape {shape} does not fit on the chip")
 
 
 class Tiles(Emitter):
@@ -70,13 +37,43 @@ class Tiles(Emitter):
         super().__init__()
         nodes = graph.walk()
         for node in nodes:
-            self._check_fits(node.shape, node.dtype)
-        self.warps = choose_warps(nodes)
+            _check_fits(node.shape, node.dtype)
+        # As few warps as hold the member in registers, since more talk through shared memory.
+        held = max(_entries(node.shape) * node.dtype.itemsize for node in nodes)
+        point = max((graph.nodes[i].shape for i in graph.outputs), key=_entries)
+        self.warps = min(8, _padded(max(1, held // 8192, _entries(point) // 512)))
+        # Tensor cores contract along rows for free. With tall matrices held transposed, xᵀy and
+        # a x both do, but that wastes half of each product if there are under 16 columns.
+        self._reversed = len(point) == 2 and point[0] >= point[1] > 8
 
-    @staticmethod
-    def _check_fits(shape: Shape, dtype: np.dtype) -> None:
-        if 0 in shape or _tile_bytes(shape, dtype) > LARGEST_TILE_BYTES:
-            raise Unsupported(f"a {dtype} array of shape {shape} does not fit on the chip")
+    def _long_axes(self, shape: Shape) -> list[int]:
+        """The array's axes that its tile has, in the tile's order."""
+        axes = [axis for axis, n in enumerate(shape) if n != 1]
+        return axes[::-1] if self._reversed else axes
+
+    def _sides(self, shape: Shape) -> list[int]:
+        return [_padded(shape[axis]) for axis in self._long_axes(shape)]
+
+    def _placed(self, code: str, axes: Sequence[int], shape: Shape) -> str:
+        """A tile with these axes of `shape`, ready to broadcast against one with all of them."""
+        whole = self._long_axes(shape)
+        if not axes or list(axes) == whole:
+            return code
+        return f"{code}[{', '.join(':' if axis in axes else 'None' for axis in whole)}]"
+
+    def _index(self, shape: Shape, axis: int) -> str:
+        return self._placed(f"tl.arange(0, {_padded(shape[axis])})", [axis], shape)
+
+    def _inside(self, shape: Shape, axes: Iterable[int]) -> str:
+        """The mask of the entries that are not padding along these axes; empty if all are."""
+        ragged = [axis for axis in axes if shape[axis] != _padded(shape[axis])]
+        return " & ".join(f"({self._index(shape, axis)} < {shape[axis]})" for axis in ragged)
+
+    def _access(self, pointer: str, shape: Shape) -> tuple[str, str]:
+        """The addresses of a C-ordered array, and their mask."""
+        axes = self._long_axes(shape)
+        offsets = [f"{self._index(shape, i)} * {math.prod(shape[i + 1 :])}" for i in axes]
+        return " + ".join([pointer, *offsets]), self._inside(shape, axes)
 
     def prologue(self) -> None:
         self.write("member = tl.program_id(0).to(tl.int64)")
@@ -85,12 +82,12 @@ class Tiles(Emitter):
         return flags
 
     def load(self, pointer: str, node: Node) -> Value:
-        addresses, mask = _access(pointer, node.shape)
+        addresses, mask = self._access(pointer, node.shape)
         code = f"tl.load({addresses}, {mask}, 0)" if mask else f"tl.load({addresses})"
         return Value(self.let(code), node.shape, node.dtype)
 
     def store(self, pointer: str, a: Value) -> None:
-        addresses, mask = _access(pointer, a.shape)
+        addresses, mask = self._access(pointer, a.shape)
         self.write(f"tl.store({addresses}, {a.code}, {mask or None})")
 
     def number(self, name: str, node: Node) -> Value:
@@ -100,24 +97,24 @@ class Tiles(Emitter):
         if array.size == 1:
             code = self.scalar(array.item(), node.dtype)
         elif array.ndim == 2 and min(array.shape) > 1 and (array == np.eye(*array.shape)).all():
-            code = f"({_index(node.shape, 0)} == {_index(node.shape, 1)}).to({tl_type(node.dtype)})"
+            code = f"({self._index(node.shape, 0)} == {self._index(node.shape, 1)}).to({tl_type(node.dtype)})"
         else:
             self.constants.append(array)
             return self.load(f"constant{len(self.constants) - 1}", node)
         return Value(self.let(code), node.shape, node.dtype)
 
     def map(self, template: str, shape: Shape, dtype: np.dtype, *operands: Value) -> Value:
-        codes = [_placed(a.code, _long_axes(a.shape), shape) for a in operands]
+        codes = [self._placed(a.code, self._long_axes(a.shape), shape) for a in operands]
         return Value(self.let(template.format(*codes)), shape, dtype)
 
     def _masked(self, a: Value, axes: Iterable[int], fill: float = 0) -> Value:
-        mask = _inside(a.shape, axes)
+        mask = self._inside(a.shape, axes)
         code = f"tl.where({mask}, {a.code}, {self.scalar(fill, a.dtype)})"
         return a._replace(code=self.let(code)) if mask else a
 
     def _reduced(self, function: str, code: str, shape: Shape, axes: Sequence[int]) -> str:
-        places = [i for i, axis in enumerate(_long_axes(shape)) if axis in axes]
-        if places and len(places) == len(_long_axes(shape)):
+        places = [i for i, axis in enumerate(self._long_axes(shape)) if axis in axes]
+        if places and len(places) == len(self._long_axes(shape)):
             return self.let(f"{function}({code})")
         for place in reversed(places):
             code = self.let(f"{function}({code}, {place})")
@@ -144,25 +141,53 @@ class Tiles(Emitter):
             left, right = self._masked(a, [1]).code, self._masked(b, [0]).code
             return Value(self._dot(left, right, _padded(b.shape[0]), node), node.shape, node.dtype)
         shape = (*node.shape[:-1], a.shape[-1], b.shape[-1])
-        self._check_fits(shape, node.dtype)
+        _check_fits(shape, node.dtype)
         a, b = a._replace(shape=(*a.shape, 1)), b._replace(shape=(*b.shape[:-2], 1, *b.shape[-2:]))
         terms = self.apply("multiply", shape, node.dtype, a, b)
         return self.emit_sum(node._replace(attr=(rank - 1,)), terms)
 
     def _dot(self, left: str, right: str, inner: int, node: Node) -> str:
-        rows, columns = _sides(node.shape)
-        while inner < _LEAST_INNER_SIDE:
-            inner *= 2
-            left = self.let(f"tl.join({left}, tl.zeros_like({left})).reshape({rows}, {inner})")
-            right = f"tl.join({right}, tl.zeros_like({right})).permute(0, 2, 1)"
+        if self._reversed:
+            left, right = right, left
+        rows, columns = self._sides(node.shape)
+        if inner >= 8:
+            # A product leaves each thread columns 2t and 2t + 1 of every 8, and takes t and t + 4.
+            # Reordering the inner axis of both operands to suit saves moving them between threads.
+            left = f"{left}.reshape({rows}, {inner // 8}, 4, 2).permute(0, 1, 3, 2)"
+            right = f"{right}.reshape({inner // 8}, 4, 2, {columns}).permute(0, 2, 1, 3)"
+            left = self.let(f"{left}.reshape({rows}, {inner})")
             right = self.let(f"{right}.reshape({inner}, {columns})")
-        precision = "tf32x3" if node.dtype.char == "f" else "ieee"
-        options = f"input_precision='{precision}', out_dtype={tl_type(node.dtype)}"
-        return self.let(f"tl.dot({left}, {right}, {options})")
+        terms = [(left, right)]
+        if node.dtype.char == "f" and node.attr != "rough":
+            (left, left_rest), (right, right_rest) = self._split(left), self._split(right)
+            terms = [(left_rest, right), (left, right_rest), (left, right)]
+        while inner < _LEAST_INNER_SIDE:  # two terms side by side, or one and zeros
+            inner, zeros = 2 * inner, [f"tl.zeros_like({a})" for a in terms[-1]]
+            terms = [
+                (
+                    self.let(f"tl.join({a}, {c}).permute(0, 2, 1).reshape({rows}, {inner})"),
+                    self.let(f"tl.join({b}, {d}).permute(2, 0, 1).reshape({inner}, {columns})"),
+                )
+                for (a, b), (c, d) in zip(terms[::2], [*terms[1::2], zeros])
+            ]
+        precision, total = "tf32" if node.dtype.char == "f" else "ieee", "None"
+        for a, b in terms:
+            options = f"input_precision='{precision}', out_dtype={tl_type(node.dtype)}"
+            total = self.let(f"tl.dot({a}, {b}, {total}, {options})")
+        return total
+
+    def _split(self, code: str) -> tuple[str, str]:
+        """A float32 tile as its leading 11 bits, which a tensor core takes whole, and the rest.
+
+        Triton's own "tf32x3" does the same with twice the instructions, to tell inf from NaN.
+        """
+        bits = f"({code}.to(tl.int32, bitcast=True) + 4096) & -8192"
+        leading = self.let(f"({bits}).to(tl.float32, bitcast=True)")
+        return leading, self.let(f"{code} - {leading}")
 
     def emit_transpose(self, node: Node, a: Value) -> Value:
-        axes = _long_axes(a.shape)
-        order = [axes.index(axis) for axis in node.attr if axis in axes]
+        axes = self._long_axes(a.shape)
+        order = [axes.index(node.attr[axis]) for axis in self._long_axes(node.shape)]
         code = a.code if order == sorted(order) else self.let(f"tl.permute({a.code}, {order})")
         return Value(code, node.shape, node.dtype)
 
@@ -171,18 +196,22 @@ class Tiles(Emitter):
         if before == after:
             return a._replace(shape=node.shape)
         # Where each entry of the result lies in the flattened tile, padding and all.
-        places = np.ravel_multi_index(np.indices(before), _sides(a.shape)).reshape(after)
-        places = np.pad(places, [(0, _padded(n) - n) for n in after]).astype(np.int32).ravel()
-        flat = f"tl.reshape({a.code}, [{math.prod(_sides(a.shape))}])"
-        if not np.array_equal(places, np.arange(math.prod(_sides(a.shape)))):
+        order = slice(None, None, -1 if self._reversed else 1)
+        places = np.ravel_multi_index(np.indices(before)[order], self._sides(a.shape))
+        places = np.pad(places.reshape(after), [(0, _padded(n) - n) for n in after])
+        places = (places.T if self._reversed else places).astype(np.int32).ravel()
+        flat = f"tl.reshape({a.code}, [{math.prod(self._sides(a.shape))}])"
+        if not np.array_equal(places, np.arange(math.prod(self._sides(a.shape)))):
             index = self.constant(places, node._replace(shape=places.shape, dtype=places.dtype))
             flat = f"tl.gather({flat}, {index.code}, 0)"
-        return Value(self.let(f"tl.reshape({flat}, {_sides(node.shape)})"), node.shape, node.dtype)
+        return Value(
+            self.let(f"tl.reshape({flat}, {self._sides(node.shape)})"), node.shape, node.dtype
+        )
 
     def emit_broadcast(self, node: Node, a: Value) -> Value:
-        if not _sides(node.shape):
+        if not self._sides(node.shape):
             return a._replace(shape=node.shape)
-        return self.map(f"tl.broadcast_to({{}}, {_sides(node.shape)})", node.shape, a.dtype, a)
+        return self.map(f"tl.broadcast_to({{}}, {self._sides(node.shape)})", node.shape, a.dtype, a)
 
     def _gathered(self, a: Value, axis: int, span: range) -> Value:
         """Entries `span` along an axis. Those outside of the array come out as anything."""
@@ -190,13 +219,13 @@ class Tiles(Emitter):
         if span == range(a.shape[axis]) or a.shape[axis] == 1:
             return a
         if len(span) == 1:
-            code = f"tl.where({_index(a.shape, axis)} == {span.start}, {a.code}, 0)"
+            code = f"tl.where({self._index(a.shape, axis)} == {span.start}, {a.code}, 0)"
             code = self._reduced("tl.sum", code, a.shape, [axis])
             return Value(self.let(f"{code}.to({tl_type(a.dtype)})"), shape, a.dtype)
-        index = f"{span.start} + {span.step} * {_index(shape, axis)}"
+        index = f"{span.start} + {span.step} * {self._index(shape, axis)}"
         index = f"tl.minimum(tl.maximum({index}, 0), {a.shape[axis] - 1})"
-        index = f"tl.broadcast_to({index}, {_sides(shape)})"
-        code = f"tl.gather({a.code}, {index}, {_long_axes(shape).index(axis)})"
+        index = f"tl.broadcast_to({index}, {self._sides(shape)})"
+        code = f"tl.gather({a.code}, {index}, {self._long_axes(shape).index(axis)})"
         return Value(self.let(code), shape, a.dtype)
 
     def emit_slice(self, node: Node, a: Value) -> Value:
@@ -208,7 +237,7 @@ class Tiles(Emitter):
         axis, start, whole = node.attr, 0, parts[0]
         for part in parts:
             moved = self._gathered(part, axis, range(-start, node.shape[axis] - start))
-            choice = f"tl.where({_index(node.shape, axis)} < {start}, {{}}, {{}})"
+            choice = f"tl.where({self._index(node.shape, axis)} < {start}, {{}}, {{}})"
             whole = self.map(choice, node.shape, node.dtype, whole, moved) if start else moved
             start += part.shape[axis]
         return whole

@@ -18,8 +18,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 """The NumPy functions that work on stand-ins, by name. `numpy_api` adds the rest."""
 
 _METHODS = frozenset(
-    """all any astype clip conj conjugate copy diagonal dot max mean min ravel squeeze sum swapaxes
-    trace""".split()
+    ["all", "any", "astype", "clip", "conj", "conjugate", "copy", "diagonal", "dot", "max", "mean", "min", "ravel", "squeeze", "sum", "swapaxes", "trace"]
 )
 _NUMBERS = (float, int, complex, np.generic)
 
@@ -238,6 +237,10 @@ class StandIn:
     def transpose(self, *axes: Any) -> "StandIn":
         return self._call("transpose", self, axes[0] if len(axes) == 1 else axes or None)
 
+    def __matmul__(self, other: Any) -> "StandIn":
+        defers = getattr(other, "__array_ufunc__", ...) is None  # NumPy's own protocol
+        return NotImplemented if defers else FUNCTIONS["matmul"](self, other)
+
     def flatten(self) -> "StandIn":
         return self.copy().ravel()
 
@@ -257,7 +260,7 @@ class StandIn:
     __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
     __pow__, __rpow__ = _operator("power"), _operator("power", True)
-    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
+    __rmatmul__ = _operator("matmul", True)
     __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
     __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
     __iadd__, __isub__ = _in_place("add"), _in_place("subtract")

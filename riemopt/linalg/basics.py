@@ -16,6 +16,13 @@ def hermitian_part(a: Array) -> Array:
     return 0.5 * (a + adjoint(a))
 
 
+def rough_product(a: Array, b: Array) -> Array:
+    """a @ b where three digits are enough, which a kernel computes faster in single precision."""
+    if isinstance(a, StandIn) and a.ndim == b.ndim == 2:
+        return a.trace.record("matmul", [a, b], "rough")
+    return a @ b
+
+
 def inner(u: Array, v: Array) -> Array:
     """Re sum(conj(u) v) for each member."""
     u = u.conj() if u.dtype.kind == "c" else u

@@ -13,7 +13,7 @@ import numpy as np
 from ..arrays import Array, epsilon
 from ..compiler import fused, when, while_loop
 from ..trees import select
-from .basics import adjoint, eye_like, inner, largest, noise_like, scaled
+from .basics import adjoint, eye_like, inner, largest, noise_like, rough_product, scaled
 
 _FAR = 0.8  # Above this error a singular value may be near 0, where plain steps are slow.
 _LEAST_GUESS = 0.1  # Scaling for less folds the largest singular value so low that it loses digits.
@@ -84,7 +84,7 @@ def _scaled_step(state: tuple) -> tuple:
 def _finished(start: _Iterate) -> Array:
     (y, excess, error), _ = while_loop(_is_rough, _plain_step, (start, np.zeros_like(start.error)))
     half = np.where(error <= epsilon(y), np.full_like(error, 0.5), np.nan)
-    return y - y @ scaled(half, excess)
+    return y - rough_product(y, scaled(half, excess))  # the correction is below sqrt(eps)
 
 
 def _is_rough(state: tuple) -> Array:

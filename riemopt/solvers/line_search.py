@@ -76,9 +76,7 @@ class LineSearchSolver(Solver):
         return Search(-point.grad, _new_line(-point.square, point.square, zero == 0, zero))
 
     def propose(self, objective: Objective, state: State, limits: Limits) -> Proposal:
-        direction, line = state.memory
-        sizes = (line.step, line.length, state.gauge.curvature)
-        return Proposal(*_trial(objective.manifold, state.point.x, direction, *sizes))
+        return _trial(objective.manifold, state)
 
     def review(self, manifold: Manifold, state: State, trial: Point, notes: Array) -> Review:
         point, (direction, line) = state.point, state.memory
@@ -119,12 +117,12 @@ def _longest(reach: float, length: Array) -> Array:
 
 
 @fused
-def _trial(
-    manifold: Manifold, x: Array, direction: Array, step: Array, length: Array, curvature: Array
-) -> tuple[Array, Array]:
-    first = np.minimum(1 / curvature, 1 / length)
-    step = np.minimum(np.where(step > 0, step, first), _longest(manifold._reach, length))
-    return manifold._step(x, scaled(step, direction)), step
+def _trial(manifold: Manifold, state: State) -> Proposal:
+    direction, line = state.memory
+    first = np.minimum(1 / state.gauge.curvature, 1 / line.length)
+    step = np.where(line.step > 0, line.step, first)
+    step = np.minimum(step, _longest(manifold._reach, line.length))
+    return Proposal(manifold._step(state.point.x, scaled(step, direction)), step)
 
 
 @fused

@@ -1,0 +1,66 @@
+"""`pytest --device cuda` runs the same tests on a GPU. Without one, kernels are interpreted."""
+
+import contextlib
+import os
+
+import numpy as np
+import pytest
+
+from riemopt.arrays import CPU, parse_device, to_device
+from riemopt.compiler import cuda
+
+os.environ.setdefault("MPLBACKEND", "Agg")
+
+
+def pytest_addoption(parser):
+    with contextlib.suppress(ValueError):  # another suite in the same run may have added it
+        parser.addoption("--device", choices=("cpu", "cuda"), default="cpu")
+
+
+def pytest_configure(config):
+    if config.getoption("--device") == "cpu":
+        os.environ["TRITON_INTERPRET"] = "1"
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    return request.config.getoption("--device")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(7)
+
+
+@pytest.fixture
+def send(device):
+    """Copy an array, or several, to the device under test."""
+
+    def copy(*arrays):
+        moved = [to_device(a.copy(), parse_device(device)) for a in arrays]
+        return moved if len(moved) > 1 else moved[0]
+
+    return copy
+
+
+@pytest.fixture
+def cupy(device):
+    if device == "cpu":
+        pytest.skip("needs --device cuda")
+    import cupy
+
+    return cupy
+
+
+@pytest.fixture
+def built(device, monkeypatch):
+    """Lets kernels run, and is the list of the sources that the test builds."""
+    pytest.importorskip("triton")
+    from .interpreted import InterpretedTarget
+
+    target = InterpretedTarget(CPU) if device == "cpu" else cuda.Target(parse_device(device))
+    sources, build = [], target.build
+    monkeypatch.setattr(target, "build", lambda source: sources.append(source) or build(source))
+    monkeypatch.setattr(cuda, "obstacle", lambda device: None)
+    monkeypatch.setattr(cuda, "target", lambda device: target)
+    return sources

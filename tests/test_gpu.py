@@ -1,0 +1,98 @@
+"""What only a real GPU can show: streams, threads, devices and memory."""
+
+import concurrent.futures
+
+import numpy as np
+import pytest
+
+import riemopt as ro
+from riemopt.compiler import cuda
+
+from .cases import SOLVERS, assert_close, fit, name_of, planted_fit
+
+
+@pytest.fixture
+def planted(rng, cupy):
+    return [cupy.asarray(a, order="C") for a in planted_fit(rng, 300, 9, 3)]
+
+
+def test_the_callers_stream_is_used(planted, cupy):
+    a, b, x0, best = planted
+    ro.minimize(fit(a, b), x0)
+    late, busy = cupy.full_like(a, np.nan), cupy.ones((6000, 6000))
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True):
+        for _ in range(10):  # on any other stream, the solve would run before its data is written
+            busy @ busy
+        late[...] = a
+        result = ro.minimize(fit(late, b), x0)
+        assert result.execution == "compiled"
+        assert_close(result.x, best, 1e-6)
+
+
+def test_threads_can_share_a_kernel(planted):
+    a, b, x0, best = planted
+    ro.minimize(fit(a, b), x0)
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        results = pool.map(lambda i: ro.minimize(fit(a[i:], b[i:]), x0[i:]), range(16))
+    for i, result in enumerate(results):
+        assert_close(result.x, best[i:], 1e-6)
+
+
+def test_results_stay_on_the_device_of_the_inputs(rng, cupy):
+    last = cupy.cuda.runtime.getDeviceCount() - 1
+    host = planted_fit(rng, 300, 9, 3)
+    with cupy.cuda.Device(last):
+        a, b, x0, best = map(cupy.asarray, host)
+    result = ro.minimize(fit(a, b), x0)
+    assert result.x.device.id == last and cupy.cuda.Device().id == 0
+    assert_close(result.x, best, 1e-6)
+    through = ro.minimize(fit(*host[:2]), host[2], device=f"cuda:{last}")
+    assert through.execution == "compiled" and isinstance(through.history.cost, np.ndarray)
+    assert_close(through.x, best, 1e-6)
+
+
+def test_mixed_devices_raise(planted):
+    a, b, x0, _ = planted
+    with pytest.raises(ValueError, match=r"x0 is on cpu but data\[0\] is on cuda:0"):
+        ro.minimize(fit(a, b), x0.get())
+
+
+def test_callbacks_may_call_cupy(planted, cupy):
+    a, _, x0, best = planted
+    weights = cupy.ones((9, 3))
+    problem = ro.Problem(
+        ro.Stiefel(9, 3),
+        lambda x, t: cupy.sum(weights * cupy.cosh(x - t)),
+        lambda x, t: cupy.eye(9) @ cupy.sinh(x - t),
+        data=(best,),
+    )
+    result = ro.minimize(problem, x0)
+    assert result.execution == "compiled"
+    assert_close(result.x, best, 1e-6)
+
+
+def test_without_triton_cupy_arrays_still_work(planted, monkeypatch):
+    monkeypatch.setattr(cuda, "obstacle", lambda device: "Triton is not installed")
+    monkeypatch.setattr(cuda, "target", cuda.target.__wrapped__)
+    a, b, _, best = planted
+    result = ro.minimize(fit(a, b), rng=0)
+    assert result.execution == "arrays" and result.converged.all()
+
+
+@pytest.mark.parametrize("solver", SOLVERS, ids=name_of)
+@pytest.mark.parametrize("how", ["compiled", "batched", "arrays"])
+def test_memory_stays_under_twenty_points_a_member(solver, how, rng, cupy):
+    a, b, x0, _ = (cupy.asarray(f, order="C") for f in planted_fit(rng, 2048, 32, 8))
+    pool, peak = cupy.cuda.MemoryPool(), 0
+
+    def allocate(size):
+        nonlocal peak
+        memory = pool.malloc(size)
+        peak = max(peak, pool.used_bytes())
+        return memory
+
+    with cupy.cuda.using_allocator(allocate):
+        problem = fit(a, b, batched=how == "batched")
+        ro.minimize(problem, x0, solver, history=False, compile=how != "arrays")
+    assert x0.nbytes < peak < 20 * x0.nbytes, peak / x0.nbytes

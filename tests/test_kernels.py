@@ -1,0 +1,121 @@
+"""Whole solves as kernels: interpreted on the CPU, and for real with `--device cuda`."""
+
+import numpy as np
+import pytest
+
+import riemopt as ro
+from riemopt import rounds
+from riemopt.arrays import to_host
+from riemopt.compiler import tiles
+
+from .cases import SOLVERS, assert_close, fit, name_of, planted_fit
+
+each_solver = pytest.mark.parametrize("solver", SOLVERS, ids=name_of)
+pytestmark = pytest.mark.usefixtures("built")
+
+
+def assert_same(result, expected):
+    assert_close(result.status, expected.status)
+    assert_close(result.iterations, expected.iterations)
+    # The first step comes from a difference of gradients, which has half the digits.
+    for a, b in zip((result.x, *result.history), (expected.x, *expected.history)):
+        np.testing.assert_allclose(to_host(a), to_host(b), rtol=1e-7, atol=1e-7)
+
+
+@each_solver
+@pytest.mark.parametrize("members, n, k, threads", [(35, 2, 1, 32), (3, 7, 3, 1), (3, 11, 9, 1)])
+def test_one_kernel_equals_the_arrays(solver, members, n, k, threads, rng, send, built):
+    a, b, x0, best = planted_fit(rng, members, n, k)
+    a[1, 0, 0], x0[2] = np.nan, best[2]
+    a, b, x0 = send(a, b, x0)
+    result, expected = (
+        ro.minimize(fit(a, b), x0, solver, rtol=1e-5, compile=c) for c in (True, False)
+    )
+    assert (result.execution, expected.execution) == ("compiled", "arrays")
+    assert [source.members_per_program for source in built] == [threads]
+    assert_same(result, expected)
+    for counts, right in zip(result.evaluations, expected.evaluations):
+        assert_close(counts, right)
+
+
+@pytest.mark.parametrize("n, k", [(3, 2), (6, 1), (12, 8), (17, 16)])
+def test_single_precision(n, k, rng, send):
+    a, b, x0, best = send(*(f.astype(np.float32) for f in planted_fit(rng, 2, n, k)))
+    result = ro.minimize(fit(a, b, hessian=False), x0, compile=True)
+    assert result.converged.all() and result.x.dtype == np.float32
+    assert_close(result.x, best, 1e-4)
+    assert_close(result.x.mT @ result.x, np.tile(np.eye(k), (2, 1, 1)), 2e-6)
+
+
+def test_new_values_and_batch_sizes_compile_nothing(rng, send, built):
+    for members, scale, options in [
+        (2, 1.0, {}),
+        (1, 2.0, {"gtol": 1e-7, "history": False}),
+        (3, 1e-3, {"rtol": 1e-9, "max_iterations": 5000}),
+    ]:
+        a, b, x0, best = send(*planted_fit(rng, members, 3, 2))
+        assert_close(ro.minimize(fit(a, b, scale), x0, compile=True, **options).x, best, 1e-6)
+    assert len(built) == 1
+
+
+def test_rounds_and_chunks_resume_in_the_same_kernel(rng, send, built, monkeypatch):
+    a, b, x0, _ = send(*planted_fit(rng, 5, 3, 2))
+    whole = ro.minimize(fit(a, b), x0, compile=True)
+    monkeypatch.setattr(rounds, "_KERNEL_ROUNDS", (2, 2))
+    assert_same(ro.minimize(fit(a, b), x0, compile=True), whole)
+    for name in ("_CPU_CHUNK_BYTES", "_GPU_CHUNK_BYTES"):
+        monkeypatch.setattr(rounds, name, 800)
+    assert_same(ro.minimize(fit(a, b), x0, compile=True), whole)
+    assert len(built) == 1
+
+
+@pytest.mark.parametrize("n", [3, 8])
+def test_strided_broadcast_and_unaligned_inputs(n, rng, send, built):
+    a, b, x0, _ = send(*planted_fit(rng, 2, n, 2))
+    a = np.broadcast_to(a[:1], a.shape)
+    shifted = np.concatenate([x0.ravel()[:1], x0.ravel()])[1:].reshape(x0.shape)
+    views = np.asfortranarray(b) if isinstance(b, np.ndarray) else b.copy(order="F"), shifted
+    expected = ro.minimize(fit(a.copy(), b), x0, rtol=1e-4, compile=True)
+    assert_same(ro.minimize(fit(a, views[0]), views[1], rtol=1e-4, compile=True), expected)
+    backwards = ro.minimize(fit(a[::-1], b[::-1]), x0[::-1], rtol=1e-4, compile=True)
+    assert_close(backwards.x[::-1], expected.x, 1e-12)
+    assert len(built) == 1
+
+
+@each_solver
+def test_batched_callbacks_run_between_kernels(solver, rng, send, built):
+    a, b, x0, best = planted_fit(rng, 4, 3, 2)
+    x0[:3] = best[:3]
+    a, b, x0 = send(a, b, x0)
+    result = ro.minimize(fit(a, b, batched=True), x0, solver, rtol=1e-5, compile=True)
+    assert result.execution == "arrays" and built
+    assert_same(result, ro.minimize(fit(a, b), x0, solver, rtol=1e-5, compile=False))
+
+
+@each_solver
+@pytest.mark.parametrize("limit", [1024, 256], ids=["data too large", "point too large"])
+def test_what_does_not_fit_is_compiled_in_parts(solver, limit, rng, send, built, monkeypatch):
+    monkeypatch.setattr(tiles, "LARGEST_TILE_BYTES", limit)
+    monkeypatch.setattr(ro.driver, "COMPILE_FROM_MEMBERS", 2)
+    a, b, x0, _ = send(*planted_fit(rng, 2, 16, 3))
+    result = ro.minimize(fit(a, b), x0, solver, max_iterations=3)
+    assert result.execution == "arrays" and built
+    assert_same(result, ro.minimize(fit(a, b), x0, solver, max_iterations=3, compile=False))
+    with pytest.raises(ValueError, match="compile is True.*does not fit on the chip"):
+        ro.minimize(fit(a, b), x0, solver, compile=True)
+
+
+def test_only_large_batches_compile_by_default(rng, send, built):
+    a, b, x0, best = send(*planted_fit(rng, 256, 2, 1))
+    assert ro.minimize(fit(a[:200], b[:200])).execution == "arrays"
+    assert ro.minimize(fit(a, b), compile=False).execution == "arrays" and not built
+    result = ro.minimize(fit(a, b), x0)
+    assert result.execution == "compiled"
+    assert_close(result.x, best, 1e-6)
+
+
+def test_a_start_off_the_manifold_raises(rng, send):
+    a, b, x0, _ = send(*planted_fit(rng, 3, 2, 1))
+    x0[1] *= 1.01
+    with pytest.raises(ValueError, match="1 member.*the first 1"):
+        ro.minimize(fit(a, b), x0, compile=True)

@@ -1,0 +1,114 @@
+"""A direct NumPy call, the batched interpreter and both kinds of kernel must agree."""
+
+import numpy as np
+import pytest
+
+from riemopt.arrays import device_of, to_host
+from riemopt.compiler.checked import record
+from riemopt.compiler.fusion import compiling, run_as_kernel
+from riemopt.compiler.interpreter import run_graph
+from riemopt.compiler.simplify import simplify
+
+
+def in_place(x, a, w):
+    r = a @ x
+    same = r
+    r -= x
+    r *= 2
+    total = 0
+    total += same.sum()
+    return same, total
+
+
+# Functions of x (n x k), a (n x n) and w (n).
+FUNCTIONS = {
+    "arithmetic": lambda x, a, w: (1 - x / 3 + 2 * x**2, 2 / (2 + x * x), -(x**3), abs(x) ** 1.7),
+    "padding": lambda x, a, w: (np.sum(1 / x), np.exp(x).T @ np.cos(x), np.sum(np.log(x * x), 0)),
+    "functions": lambda x, a, w: (
+        np.tanh(x) + np.arctan2(x, w[:, None]) + np.log1p(x * x) * np.sign(x),
+        np.hypot(w, 2) + np.arcsinh(w) + np.expm1(w) + np.sin(w) + np.sqrt(abs(w)),
+    ),
+    "products": lambda x, a, w: (a @ x, x.T @ a @ x, w @ x, a @ w, w @ w, x @ x.T, np.dot(a, w)),
+    "scalar factors": lambda x, a, w: (-2 * a @ x, (a / 3).T @ (-x), (w[0] * a) @ (x * w[1])),
+    "reductions": lambda x, a, w: (x.sum(0), x.mean(1, keepdims=True), x.max(), np.min(x, axis=0)),
+    "norms": lambda x, a, w: (np.linalg.norm(x), np.linalg.norm(x, axis=0), np.vdot(x, a @ x)),
+    "diagonals": lambda x, a, w: (np.trace(a), np.trace(x.T @ x), np.diag(x), np.diag(w)),
+    "conditions": lambda x, a, w: (
+        np.where((x > 0) & ~(x > 1), x, 0.5),
+        np.clip(x, -0.3, 0.4) + np.maximum(x, w[:, None]),
+        np.sum(x > 0) + (x > 9).any() + np.all(x < 9),
+    ),
+    "slices": lambda x, a, w: (x[1:], x[::-1, -1], a[0, 1], a[..., ::2], w[None, 1:] * x[:2, :1]),
+    "joins": lambda x, a, w: (
+        np.concatenate([x, a, w[:, None]], axis=1),
+        np.stack([w, w * w]),
+        np.concatenate([w[:1], w]),
+    ),
+    "reshapes": lambda x, a, w: (x.ravel(), x.reshape(x.shape[::-1]), np.outer(w, x[0])),
+    "einsum": lambda x, a, w: (
+        np.einsum("ij,jk->ki", a, x),
+        np.einsum("ik,ij,jk", x, a, x),
+        np.einsum("ik,i->ik", x, w),
+    ),
+    "constants": lambda x, a, w: (np.zeros_like(x), x * np.arange(x.shape[1], dtype=x.dtype), w),
+    "stacks": lambda x, a, w: ((np.stack([x, -x * x]).transpose(0, 2, 1) @ x).sum(0),),
+    "in place": in_place,
+}
+
+
+def traced(function, arrays):
+    recording = record(function, [(a.shape[1:], a.dtype) for a in arrays], ())
+    return simplify(recording.graph), *arrays, *recording.arguments(device_of(arrays[0]))
+
+
+def check(answers, function, arrays, tolerance):
+    expected = [np.array(part) for part in zip(*[function(*one) for one in zip(*arrays)])]
+    for answer, right in zip(answers, expected, strict=True):
+        assert (answer.shape, answer.dtype) == (right.shape, right.dtype)
+        size = np.abs(right[np.isfinite(right)]).max(initial=1)
+        np.testing.assert_allclose(to_host(answer), right, rtol=0, atol=tolerance * size)
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize(
+    "n, k, dtype", [(3, 2, "float64"), (7, 3, "float32"), (11, 9, "float64"), (16, 16, "float32")]
+)
+def test_all_ways_of_running_agree(name, n, k, dtype, rng, send, built):
+    arrays = [rng.standard_normal((3, *shape)).astype(dtype) for shape in ((n, k), (n, n), (n,))]
+    function, tolerance = FUNCTIONS[name], 50 * np.finfo(dtype).eps
+    call = traced(function, send(*arrays))
+    with compiling(False):
+        check(run_graph(*call), function, arrays, tolerance)
+    with compiling(True):
+        check(run_as_kernel(run_graph, *call).tree, function, arrays, tolerance)
+    assert len(built) == 1
+
+
+@pytest.mark.parametrize("n", [2, 9])
+def test_nan_spreads_as_in_numpy(n, rng, send, built):
+    def function(x):
+        return x.max(), x.min(0), np.maximum(0, x), np.minimum(x, 0), np.sign(x), x @ x, np.isnan(x)
+
+    x = rng.standard_normal((3, n, n)).astype(np.float32)
+    x[1, 1, 0] = np.nan
+    with compiling(True):
+        check(run_as_kernel(run_graph, *traced(function, [send(x)])).tree, function, [x], 1e-5)
+
+
+@pytest.mark.parametrize("n", [2, 40])
+def test_integer_and_boolean_data_keep_their_types(n, rng, send, built):
+    def function(x, labels, mask):
+        return x * labels, labels * 2 + mask, np.where(mask, x, labels), labels / 2, mask.sum()
+
+    arrays = [rng.random((3, n), np.float32), rng.integers(9, size=(3, n), dtype=np.int32)]
+    arrays.append(rng.random((3, n)) < 0.5)
+    with compiling(True):
+        check(
+            run_as_kernel(run_graph, *traced(function, send(*arrays))).tree, function, arrays, 1e-6
+        )
+
+
+def test_a_scalar_factor_does_not_hide_a_shared_product():
+    arrays = [np.zeros((1, 5, 2)), np.zeros((1, 5, 5))]
+    graph = traced(lambda x, a: (np.sum(x * (a @ x)), -2 * a @ x), arrays)[0]
+    assert [node.op for node in graph.pruned(graph.outputs).nodes].count("matmul") == 1
