@@ -12,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import peers
@@ -98,11 +99,54 @@ def first_call(job: tuple[Workload, str, str, bool]) -> float:
     return time.perf_counter() - began
 
 
+def kernel_milliseconds(solve: Callable[..., Any], inputs: list) -> float:
+    """The median time that the GPU spends in riemopt's kernels during a call."""
+    import cupy
+
+    launch, spans = cupy.cuda.driver.launchKernel, []
+
+    def timed_launch(*arguments: int) -> None:
+        spans.append((cupy.cuda.Event(), cupy.cuda.Event()))
+        spans[-1][0].record()
+        launch(*arguments)
+        spans[-1][1].record()
+
+    def total(arrays: list) -> float:
+        spans.clear()
+        solve(*arrays)
+        return sum(cupy.cuda.get_elapsed_time(*span) for span in spans)
+
+    with mock.patch.object(cupy.cuda.driver, "launchKernel", timed_launch):
+        return float(np.median([total(arrays) for arrays in inputs[:5]]))
+
+
+def callback_milliseconds(workload: Workload, arrays: list, gtol: float) -> float:
+    """How long the calls that CG makes of `batched=True` callbacks take with no solver between."""
+    import cupy
+
+    problem, calls = workload.problem(*arrays[1:], batched=True), []
+
+    def noted(callback: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda *args: calls.append((callback, len(args[0]))) or callback(*args)
+
+    problem.cost, problem.egrad = noted(problem.cost), noted(problem.egrad)
+    ro.minimize(problem, arrays[0], SOLVERS["CG"], gtol=gtol, progress=False)
+    sized = {size: [a[:size] for a in arrays] for _, size in calls}
+
+    def replay() -> None:
+        for callback, size in calls:
+            callback(*sized[size])
+        cupy.cuda.runtime.deviceSynchronize()
+
+    return 1000 * seconds_per_call(replay, [()])
+
+
 def run_gpu(workloads: list[Workload]) -> None:
     rows = [(workload, dtype) for workload in workloads for dtype in GPU_TOLERANCES]
     forms = [*((solver, False) for solver in SOLVERS), ("CG", True)]
     jobs = [(*row, *form) for row in rows for form in forms]
-    with multiprocessing.get_context("spawn").Pool(maxtasksperchild=1) as pool:
+    workers = max(1, multiprocessing.cpu_count() // 2)
+    with multiprocessing.get_context("spawn").Pool(workers, maxtasksperchild=1) as pool:
         first_calls = dict(zip(jobs, pool.map(first_call, jobs, 1)))
 
     import cupy
@@ -120,7 +164,7 @@ def run_gpu(workloads: list[Workload]) -> None:
         return 1000 * seconds_per_call(solve, inputs, wait), share
 
     print(cupy.cuda.runtime.getDeviceProperties(0)["name"].decode(), "- wall ms a call")
-    titles = (*SOLVERS, "CG, batched=True", "JAX / CG", "JAX / batched", "First call, s")
+    titles = (*SOLVERS, "Batched", "JAX / CG", "CG's kernel", "Batched callbacks", "First call, s")
     print_header("Job", "dtype", "JAX", *titles)
     ratios, make = [], functools.lru_cache(maxsize=1)(Workload.arrays)
     for workload, dtype in rows:
@@ -134,7 +178,9 @@ def run_gpu(workloads: list[Workload]) -> None:
         ratios.append(theirs[0] / mine[0][0])
         slowest = max(first_calls[workload, dtype, *form] for form in forms)
         cells = [labelled(*pair) for pair in (theirs, *mine)]
-        print_row(workload, dtype, *cells, ratios[-1], theirs[0] / mine[-1][0], slowest)
+        kernel = kernel_milliseconds(ours(workload, "CG", gtol), inputs)
+        calls = callback_milliseconds(workload, inputs[0], gtol)
+        print_row(workload, dtype, *cells, ratios[-1], kernel, calls, slowest)
     print(f"\nGeometric mean of JAX / CG: {geometric_mean(ratios):.1f}")
 
 

@@ -1,5 +1,7 @@
 """Builders' arguments, each of which is one matrix or a stack of them."""
 
+from typing import Any
+
 import numpy as np
 
 from riemopt.arrays import Array, as_floats, common_device
@@ -27,7 +29,7 @@ def matrix_stacks(**given: object) -> tuple[list[Array], int | None]:
     return [a.astype(dtype, copy=False) for a in stacks], members
 
 
-def as_arguments(arrays: list[Array], members: int | None) -> dict[str, list[Array]]:
+def as_arguments(arrays: list[Array], members: int | None) -> dict[str, Any]:
     """`Problem`'s `data` or `shared`, from arrays whose batch axis may have length 1."""
     if members is None:
         return {"shared": [a[0, ...] for a in arrays]}

@@ -1,15 +1,16 @@
 """Procrustes problems: fit a matrix with orthonormal columns by least squares."""
 
 import numpy as np
-from riemopt.problems._stacks import as_arguments, matrix_stacks
 
 from riemopt.arrays import Array, device_of, epsilon, tiny, working_on
 from riemopt.compiler import fused
-from riemopt.linalg.basics import adjoint, eye_like, inner, largest, scaled
+from riemopt.linalg.basics import adjoint, eye_like, gram, inner, largest, scaled
 from riemopt.linalg.polar import polar_factor
 from riemopt.manifolds import Stiefel
 from riemopt.problem import Problem
 from riemopt.trees import select
+
+from ._stacks import as_arguments, matrix_stacks
 
 
 def weighted(a: Array, b: Array, c: Array | None = None) -> Problem:
@@ -38,7 +39,7 @@ def weighted(a: Array, b: Array, c: Array | None = None) -> Problem:
         return x[0] if members is None else x
 
     arguments = as_arguments([a, b, rest, *weights], members)
-    return Problem(Stiefel(n, k), _cost, _egrad, _ehess, start=start, **arguments)  # type: ignore[arg-type]
+    return Problem(Stiefel(n, k), _cost, _egrad, _ehess, start=start, **arguments)
 
 
 @fused
@@ -90,8 +91,8 @@ def _normalized(a: Array) -> Array:
 
 def _regularized_solve(a: Array, b: Array) -> Array:
     """(aᵀa + ridge)⁻¹ b for a normalized `a`. The ridge keeps every member solvable."""
-    gram = adjoint(a) @ a
-    ridge = epsilon(a) ** 0.5 * np.maximum(largest(gram), 1)
-    system = select(np.isfinite(ridge), gram + scaled(ridge, eye_like(a)), eye_like(a))
+    normal = gram(a)
+    ridge = epsilon(a) ** 0.5 * np.maximum(largest(normal), 1)
+    system = select(np.isfinite(ridge), normal + scaled(ridge, eye_like(a)), eye_like(a))
     members = max(len(a), len(b))
     return np.linalg.solve(*(np.broadcast_to(f, (members, *f.shape[1:])) for f in (system, b)))

@@ -3,13 +3,14 @@
 from typing import Any
 
 import numpy as np
-from riemopt.problems._stacks import as_arguments, matrix_stacks
 
 from riemopt.arrays import Array, device_of, epsilon, is_sparse, to_host, working_on
 from riemopt.linalg.basics import adjoint, largest
 from riemopt.manifolds import Grassmann
 from riemopt.problem import Problem
 from riemopt.trees import select
+
+from ._stacks import as_arguments, matrix_stacks
 
 _LARGEST_EIGH = 1024
 """Beyond this many rows, a solver from a random start can beat the full eigendecomposition."""
@@ -38,7 +39,7 @@ def dominant(a: Any, k: int) -> Problem:
 
     known = start if manifold.n <= _LARGEST_EIGH and len(stack) else None
     arguments = as_arguments([stack], members)
-    return Problem(manifold, _cost, _egrad, _ehess, start=known, **arguments)  # type: ignore[arg-type]
+    return Problem(manifold, _cost, _egrad, _ehess, start=known, **arguments)
 
 
 def _sparse_dominant(a: Any, k: int) -> Problem:

@@ -3,7 +3,7 @@
 import functools
 import traceback
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -40,14 +40,15 @@ class Callbacks:
         shape = x.shape[: self.problem.batched] if name == "cost" else x.shape
         if isinstance(x, StandIn):
             answer = x.trace.lift(answer)
-        else:
+        elif type(answer) is not type(x):
             answer = to_device(answer if is_dense(answer) else np.asarray(answer), device_of(x))
         if answer.dtype.kind not in "biuf":
             raise TypeError(f"{name} returned dtype {answer.dtype}; expected real numbers")
         if answer.shape != shape:
             hint = ", one number for each member" if self.problem.batched and name == "cost" else ""
             raise ValueError(f"{name} returned shape {answer.shape}; expected {shape}{hint}")
-        return answer.astype(real_dtype(x.dtype) if name == "cost" else x.dtype, copy=False)
+        dtype = real_dtype(x.dtype) if name == "cost" else x.dtype
+        return answer if answer.dtype == dtype else answer.astype(dtype)
 
     def call_all(self, x: Array, v: Array, *rest: Any) -> tuple[Array, ...]:
         return tuple([self.call(name, x, v, rest) for name in self.names])
@@ -95,7 +96,7 @@ class Caller:
         self._counts = np.zeros((3, members), np.int32)
         # Calls are tallied on the host, and booked to members only when the live set changes.
         self._live: Array = None
-        self._pending = np.zeros((3, 1), np.int32)
+        self._pending = [0, 0, 0]
 
     def objective(self, members: Array, data: Sequence[Array]) -> Objective:
         evaluation, gradient, hessian = (
@@ -116,8 +117,8 @@ class Caller:
 
     def _book(self, live: Array) -> None:
         if self._live is not None:
-            self._counts[:, to_host(self._live)] += self._pending
-        self._live, self._pending[:] = live, 0
+            self._counts[:, to_host(self._live)] += np.array(self._pending, np.int32)[:, None]
+        self._live, self._pending = live, [0, 0, 0]
 
     def _run(self, kinds: tuple, x: Array, v: Array, members: Array, *data: Array) -> tuple:
         if members is not self._live:
@@ -146,7 +147,7 @@ class Caller:
         return answers
 
 
-def _identity(function: Callable) -> Hashable:
+def _identity(function: Any) -> Any:
     """What a callback does, apart from the values that it holds."""
     while isinstance(function, functools.partial):
         function = function.func

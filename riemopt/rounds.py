@@ -23,7 +23,8 @@ from .solvers.state import OFF_MANIFOLD, Limits, State
 from .trees import copied, map_arrays, put, take
 
 # Bytes of points and data in one chunk. On the CPU a chunk's work stays in the cache.
-_CPU_CHUNK_BYTES, _GPU_CHUNK_BYTES = 2**20, 2**29
+_CPU_CHUNK_BYTES, _GPU_CHUNK_BYTES = 2**22, 2**29
+_SCALAR_BYTES = 256  # about what a member's counters, scales and records take
 # Iterations in the first round and in the longest. Between rounds a GPU waits for the host.
 _CPU_ROUNDS, _GPU_ROUNDS, _KERNEL_ROUNDS = (64, 256), (256, 256), (1024, 1024)
 
@@ -100,7 +101,7 @@ class Run:
 
     def _chunk_size(self, count: int) -> int:
         arrays = [a for a in (self.job.x0, *self.job.objective.arguments) if is_dense(a)]
-        member = sum(a.nbytes // len(a) for a in arrays if len(a) == self.members)
+        member = _SCALAR_BYTES + sum(a.nbytes // len(a) for a in arrays if len(a) == self.members)
         budget = _CPU_CHUNK_BYTES if self.device == CPU else _GPU_CHUNK_BYTES
         return math.ceil(count / math.ceil(count * member / budget))
 

@@ -87,7 +87,7 @@ def test_traced_counts_are_those_of_real_calls(solver, rng):
 
 
 @each_solver
-@pytest.mark.parametrize("members, n, k", [(600, 32, 8), (30000, 3, 3)])
+@pytest.mark.parametrize("members, n, k", [(200, 32, 8), (600, 32, 8), (50000, 3, 3)])
 def test_memory_stays_under_twenty_points_a_member(solver, members, n, k, rng):
     a, b, x0, _ = planted_fit(rng, members, n, k)
     tracemalloc.start()

@@ -32,7 +32,9 @@ class Recording(NamedTuple):
 
     def arguments(self, device: int) -> list[Any]:
         """The extras as `run_graph` takes them."""
-        moved = [a if isinstance(a, np.generic) else to_device(a, device) for a in self.extras]
+        moved: list[Any] = [
+            a if isinstance(a, np.generic) else to_device(a, device) for a in self.extras
+        ]
         return [Opaque(a) if is_sparse(a) else a[None] if is_dense(a) else a for a in moved]
 
 

@@ -6,7 +6,7 @@ members. Its functions must be defined at module level, since kernels are cached
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,25 +21,34 @@ from .tracer import StandIn
 _GPU_IDLE_BYTES, _GPU_IDLE_TURNS = 2**28, 64
 
 
+class Probe(NamedTuple):
+    """The part of a loop's turn that may not compile, such as a call of the user's code."""
+
+    ask: Callable[..., tuple]
+    """`question = ask(state, *fixed)`."""
+    answer: Callable[..., Tree]
+    """`answer(question, *arguments)`."""
+    arguments: tuple
+
+
 def while_loop(
     going: Callable[..., Array],
     body: Callable[..., Tree],
     state: Tree,
     *fixed: Tree,
-    probe: tuple = (),
+    probe: Probe | None = None,
 ) -> Tree:
     """For each member, `state = body(state, *fixed)` while `going(state, *fixed)`.
 
-    With `probe=(function, *arguments)`, each turn first calls `function(state, *arguments)` and
-    gives the answer to `body` as its last argument. That is the place for code that cannot compile:
-    the rest of the turn is then still one kernel. The state that it gets may be packed, so it can
-    only read fields by name and pass the state to marked functions.
+    With a probe, `body` also gets the question and its answer. If the answer cannot be compiled,
+    everything between two answers is still one kernel.
     """
     live = going(state, *fixed)
     if isinstance(live, StandIn):
         graph = trace_function(_traced_turn, (state, going, body, fixed, probe))[0]
         return _record("loop", live, graph, state, (fixed, probe))
-    device, parked, idle_turns, patience, constants = device_of(live), [], 0, 0, None
+    device, parked, idle_turns, patience = device_of(live), [], 0, 0
+    constants = question = None
     while count := np.count_nonzero(flags := to_host(live)):
         if 2 * count <= len(flags):
             idle_turns += 1
@@ -48,10 +57,14 @@ def while_loop(
                 members = to_device(np.flatnonzero(flags), device)
                 parked.append((unpacked(state), members))
                 state, fixed, probe, live = take((unpacked(state), fixed, probe, live), members)
-                idle_turns, patience, constants = 0, 0, None
-        constants = constants or packed((going, body, *fixed))
-        turned = call_fused(_turn, state, live, constants, *_answer(state, probe))
-        state, live = turned[0], turned[1]
+                idle_turns, patience, constants, question = 0, 0, None, None
+        constants = constants or packed((going, body, probe and probe.ask, *fixed))
+        exchange: tuple = ()
+        if probe:
+            question = question or call_fused(probe.ask, state, *fixed)
+            exchange = (question, probe.answer(unpacked(question), *probe.arguments))
+        turned = call_fused(_turn, state, live, constants, *exchange)
+        state, live, question = turned[0], turned[1], turned[2]
     state = unpacked(state)
     for whole, members in reversed(parked):
         state = _merged(whole, members, state)
@@ -93,18 +106,20 @@ def _constant(device: int, make: Callable[..., np.ndarray], args: tuple) -> Arra
     return to_device(make(*args)[None], device)
 
 
-def _answer(state: Tree, probe: tuple) -> tuple:
-    return (probe[0](state, *probe[1:]),) if probe else ()
+def _turn(state: Tree, live: Array, constants: tuple, *exchange: Tree) -> tuple:
+    """The next state, who goes on, and in a kernel the next question, which saves a launch."""
+    going, body, ask, *fixed = constants
+    state = select(live, body(state, *fixed, *exchange), state)
+    question = ask(state, *fixed) if ask and isinstance(live, StandIn) else None
+    return state, going(state, *fixed), question
 
 
-def _turn(state: Tree, live: Array, constants: tuple, *answer: Tree) -> tuple[Tree, Array]:
-    going, body, *fixed = constants
-    state = select(live, body(state, *fixed, *answer), state)
-    return state, going(state, *fixed)
-
-
-def _traced_turn(state: Tree, going: Callable, body: Callable, fixed: tuple, probe: tuple) -> Tree:
-    state = body(state, *fixed, *_answer(state, probe))
+def _traced_turn(state: Tree, going: Callable, body: Callable, fixed: tuple, probe: Any) -> Tree:
+    exchange: tuple = ()
+    if probe:
+        question = probe.ask(state, *fixed)
+        exchange = (question, probe.answer(question, *probe.arguments))
+    state = body(state, *fixed, *exchange)
     return state, going(state, *fixed)
 
 

@@ -88,7 +88,7 @@ class _Launcher(threading.local):
         codes = [_STRUCT_CODES.get(kind, "q") for kind in source.types.values()]
         self._pack = struct.Struct("<" + "".join(codes)).pack_into
         # Triton appends two pointers to scratch memory, which our kernels never read.
-        self._slots = np.zeros(len(codes) + 2, np.uint64)
+        self._slots: Array = np.zeros(len(codes) + 2, np.uint64)
         self._pointers = self._slots.ctypes.data + 8 * np.arange(len(self._slots), dtype=np.uint64)
         self._parameters = self._pointers.ctypes.data
 

@@ -50,8 +50,8 @@ _TYPES = {
     "f": ("float{}", "fp{}"),
 }
 _LIBDEVICE = {
-    **{name: name for name in ["exp", "expm1", "log", "log1p", "sin", "cos", "tan", "sinh", "cosh", "tanh", "floor", "ceil"]},
-    **{f"arc{name}": f"a{name}" for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh"]},
+    **{name: name for name in "exp expm1 log log1p sin cos tan sinh cosh tanh floor ceil".split()},
+    **{f"arc{name}": f"a{name}" for name in "sin cos tan sinh cosh tanh".split()},
 }
 _TEMPLATES = {
     "add": "{} + {}",
@@ -226,7 +226,7 @@ class Emitter(abc.ABC):
 
     def _block(self, keyword: str, graph: Graph, condition: Value, given: Sequence[Value]) -> Any:
         """The graph's results replace its first arguments; a loop's last one is its condition."""
-        carried = [self._copy(a) for a in given[: len(graph.outputs) - (keyword == "while")]]
+        carried = [self.copy(a) for a in given[: len(graph.outputs) - (keyword == "while")]]
         arguments = [*carried, *given[len(carried) :]]
         outer, live = self.active, self.let(self.restricted(condition))
         self.write(f"{keyword} {self.any_member(live)}:")
@@ -249,8 +249,13 @@ class Emitter(abc.ABC):
         self.active = outer
         return carried
 
-    def _copy(self, a: Value) -> Value:
-        return self.map("{}", a.shape, a.dtype, a)
+    def copy(self, a: Value) -> Value:
+        """New variables with values of their own.
+
+        Triton does not carry a variable through a loop whose body gives it the value that it had
+        before, so two loop variables must not start as the same value.
+        """
+        return self.map("tl.where(True, {0}, {0})", a.shape, a.dtype, a)
 
     def name(self, a: Value) -> str:
         """The variable of a value that is one number."""

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..arrays import real_dtype
+from ..arrays import Shape, real_dtype
 from .tracer import FUNCTIONS, StandIn, cast, elementwise, reshaped, trace_of, with_rank
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -57,7 +57,7 @@ def _power(a: Any, exponent: Any) -> StandIn:
         if exponent in (2, 3, 4):
             return functools.reduce(operator.mul, [a] * int(exponent))
         if exponent == 0.5:
-            return np.sqrt(a)
+            return elementwise("sqrt", a)
     return elementwise("power", a, exponent)
 
 
@@ -233,7 +233,7 @@ def _norm(x: StandIn, ord: Any = None, axis: Any = None, keepdims: bool = False)
     if ord is not None and (ord, axes) not in (("fro", 2), (2, 1)):
         raise NotImplementedError(f"ord={ord!r}")
     x = x if x.dtype.kind in "fc" else cast(x, np.dtype(float))
-    return np.sqrt(_sum((_conjugate(x) * x).real, axis, keepdims=keepdims))
+    return elementwise("sqrt", _sum((_conjugate(x) * x).real, axis, keepdims=keepdims))
 
 
 # Products and diagonals
@@ -264,17 +264,18 @@ def _dot(a: Any, b: Any) -> StandIn:
 def _diagonal(a: StandIn) -> StandIn:
     if a.ndim != 2:
         raise NotImplementedError(f"{a.ndim} axes")
-    entries = _reduce("sum", np.where(_on_diagonal(a, *a.shape), a, 0), np.argmax(a.shape), False)
+    entries = _sum(_on_diagonal(a, a.shape), np.argmax(a.shape))
     return _view(a, cast(entries, a.dtype))
 
 
 @_implements("diag")
 def _diag(v: StandIn) -> StandIn:
-    return np.where(_on_diagonal(v, len(v), len(v)), v, 0) if v.ndim == 1 else _diagonal(v)
+    return _on_diagonal(v, v.shape * 2) if v.ndim == 1 else _diagonal(v)
 
 
-def _on_diagonal(like: StandIn, rows: int, columns: int) -> StandIn:
-    return like.trace.add("eye", (), None, (rows, columns), np.dtype(bool))
+def _on_diagonal(a: StandIn, shape: Shape) -> StandIn:
+    """`a`, broadcast to this shape, with zeros off the diagonal."""
+    return elementwise("where", a.trace.add("eye", (), None, shape, np.dtype(bool)), a, 0)
 
 
 @_implements("trace")

@@ -16,7 +16,12 @@ class Operation(NamedTuple):
     """(node, *operands) -> result, all with a leading batch axis."""
 
 
-UFUNCS = ["add", "subtract", "multiply", "divide", "negative", "power", "absolute", "sign", "conjugate", "maximum", "minimum", "sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "hypot", "sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh", "floor", "ceil", "isnan", "isfinite", "less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "logical_and", "logical_or", "logical_not"]
+UFUNCS = """
+    add subtract multiply divide negative power absolute sign conjugate maximum minimum sqrt exp
+    expm1 log log1p sin cos tan arcsin arccos arctan arctan2 hypot sinh cosh tanh arcsinh arccosh
+    arctanh floor ceil isnan isfinite less less_equal greater greater_equal equal not_equal
+    logical_and logical_or logical_not
+""".split()
 
 
 def total_product(u: Array, v: Array) -> Array:

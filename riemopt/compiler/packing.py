@@ -43,7 +43,8 @@ class Form:
     @functools.cached_property
     def plain(self) -> "Form":
         """The same, with what is packed inside it spelled out."""
-        entries, signature = iter(self.signature), []
+        entries = iter(self.signature)
+        signature: list[tuple] = []
 
         def spelled(part: Any) -> Hashable:
             if part is not ...:
@@ -96,13 +97,13 @@ class Arguments(Packed):
             if isinstance(a, Packed):
                 length = a.members
                 signature.append(a.form)
-            elif isinstance(a, StandIn | Opaque):
+            elif type(a) is StandIn or type(a) is Opaque:
                 raise Unsupported("it calls Python code or multiplies by a sparse matrix")
             elif shape := getattr(a, "shape", None):
                 length = shape[0]
                 signature.append(("array", shape[1:], a.dtype))
             else:
-                signature.append(("table" if isinstance(a, Table) else "number", (), a.dtype))
+                signature.append(("table" if type(a) is Table else "number", (), a.dtype))
                 continue
             if first is None or length != 1:
                 members, first = length, a
@@ -129,7 +130,7 @@ class Arguments(Packed):
 
 
 class Results(Packed):
-    """A tuple that a kernel has stored. Its parts can be read by position or by field name."""
+    """A tuple that a kernel has stored."""
 
     def __init__(self, form: Form, members: int, device: int, memory: list, words: list) -> None:
         self.form, self.members, self.device, self.words = form, members, device, words
@@ -148,15 +149,8 @@ class Results(Packed):
         memory, words = self._memory[start:stop], self.words[2 * start : 2 * stop]
         return Results(part, self.members, self.device, memory, words)
 
-    def __getattr__(self, name: str) -> Any:
-        fields = getattr(self.form.skeleton[0], "_fields", ())
-        if name not in fields:
-            raise AttributeError(name)
-        value = self.__dict__[name] = unpacked(self[fields.index(name)])
-        return value
-
     @functools.cached_property
-    def tree(self) -> Tree:  # type: ignore[override]
+    def tree(self) -> Tree:
         return unflatten(self.form.skeleton, map(self._array, range(len(self._memory))))
 
 

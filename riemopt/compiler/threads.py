@@ -67,7 +67,7 @@ class Threads(Emitter):
         return a
 
     def store(self, pointer: str, a: Value) -> None:
-        names = [self.let(name) for name in a.code.flat]
+        names = list(self.copy(a).code.flat)
         self._walk(
             pointer, len(names), lambda at: [f"tl.store({at}, {names[0]}, inside)", *_shift(names)]
         )

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from ..arrays import Shape
+from ..arrays import Array, Shape
 from .emitter import Emitter, Unsupported, Value, tl_type
 from .graph import Graph, Node
 
@@ -97,7 +97,8 @@ class Tiles(Emitter):
         if array.size == 1:
             code = self.scalar(array.item(), node.dtype)
         elif array.ndim == 2 and min(array.shape) > 1 and (array == np.eye(*array.shape)).all():
-            code = f"({self._index(node.shape, 0)} == {self._index(node.shape, 1)}).to({tl_type(node.dtype)})"
+            row, column = (self._index(node.shape, axis) for axis in (0, 1))
+            code = f"({row} == {column}).to({tl_type(node.dtype)})"
         else:
             self.constants.append(array)
             return self.load(f"constant{len(self.constants) - 1}", node)
@@ -197,7 +198,7 @@ class Tiles(Emitter):
             return a._replace(shape=node.shape)
         # Where each entry of the result lies in the flattened tile, padding and all.
         order = slice(None, None, -1 if self._reversed else 1)
-        places = np.ravel_multi_index(np.indices(before)[order], self._sides(a.shape))
+        places: Array = np.ravel_multi_index(np.indices(before)[order], self._sides(a.shape))
         places = np.pad(places.reshape(after), [(0, _padded(n) - n) for n in after])
         places = (places.T if self._reversed else places).astype(np.int32).ravel()
         flat = f"tl.reshape({a.code}, [{math.prod(self._sides(a.shape))}])"

@@ -17,9 +17,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 """The NumPy functions that work on stand-ins, by name. `numpy_api` adds the rest."""
 
-_METHODS = frozenset(
-    ["all", "any", "astype", "clip", "conj", "conjugate", "copy", "diagonal", "dot", "max", "mean", "min", "ravel", "squeeze", "sum", "swapaxes", "trace"]
-)
+_METHODS = """
+    all any astype clip conj conjugate copy diagonal dot max mean min ravel squeeze sum swapaxes
+    trace
+""".split()
 _NUMBERS = (float, int, complex, np.generic)
 
 

@@ -16,6 +16,11 @@ def hermitian_part(a: Array) -> Array:
     return 0.5 * (a + adjoint(a))
 
 
+def gram(a: Array) -> Array:
+    """aᴴa. Given one array twice, NumPy takes a route that is slower for small matrices."""
+    return adjoint(a) @ (a.copy() if isinstance(a, np.ndarray) and a.shape[-1] <= 64 else a)
+
+
 def rough_product(a: Array, b: Array) -> Array:
     """a @ b where three digits are enough, which a kernel computes faster in single precision."""
     if isinstance(a, StandIn) and a.ndim == b.ndim == 2:

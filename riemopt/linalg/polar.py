@@ -13,7 +13,7 @@ import numpy as np
 from ..arrays import Array, epsilon
 from ..compiler import fused, when, while_loop
 from ..trees import select
-from .basics import adjoint, eye_like, inner, largest, noise_like, rough_product, scaled
+from .basics import eye_like, gram, inner, largest, noise_like, rough_product, scaled
 
 _FAR = 0.8  # Above this error a singular value may be near 0, where plain steps are slow.
 _LEAST_GUESS = 0.1  # Scaling for less folds the largest singular value so low that it loses digits.
@@ -28,7 +28,7 @@ class _Iterate(NamedTuple):
 
 
 def gram_excess(y: Array) -> Array:
-    return adjoint(y) @ y - eye_like(y)
+    return gram(y) - eye_like(y)
 
 
 @fused

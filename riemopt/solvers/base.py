@@ -1,7 +1,7 @@
-"""The two halves of a solver's turn."""
+"""The parts of a solver's turn."""
 
 import abc
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from ..arrays import Array
 from ..manifolds import Manifold
@@ -41,7 +41,12 @@ class Solver(abc.ABC):
         """The solver's memory at the first point."""
 
     @abc.abstractmethod
-    def propose(self, objective: Objective, state: State, limits: Limits) -> Proposal: ...
+    def plan(self, manifold: Manifold, state: State, limits: Limits) -> Any:
+        """A tuple of what `propose` needs, made without calling the problem."""
+
+    def propose(self, objective: Objective, plan: Any) -> Proposal:
+        """By default the plan is the proposal."""
+        return plan
 
     @abc.abstractmethod
     def review(self, manifold: Manifold, state: State, trial: Point, notes: Tree) -> Review: ...

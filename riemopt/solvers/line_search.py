@@ -15,7 +15,6 @@ from ..arrays import Array, epsilon
 from ..compiler import fused
 from ..linalg.basics import scaled
 from ..manifolds import Manifold
-from ..objective import Objective
 from ..trees import select
 from .base import Proposal, Review, Solver
 from .state import Limits, Point, State, cost_noise, is_admissible
@@ -75,8 +74,10 @@ class LineSearchSolver(Solver):
         zero = np.zeros_like(point.square)
         return Search(-point.grad, _new_line(-point.square, point.square, zero == 0, zero))
 
-    def propose(self, objective: Objective, state: State, limits: Limits) -> Proposal:
-        return _trial(objective.manifold, state)
+    def plan(self, manifold: Manifold, state: State, limits: Limits) -> Proposal:
+        direction, line = state.memory
+        step = _next_step(manifold._reach, line.step, line.length, state.gauge.curvature)
+        return Proposal(manifold._step(state.point.x, scaled(step, direction)), step)
 
     def review(self, manifold: Manifold, state: State, trial: Point, notes: Array) -> Review:
         point, (direction, line) = state.point, state.memory
@@ -117,12 +118,9 @@ def _longest(reach: float, length: Array) -> Array:
 
 
 @fused
-def _trial(manifold: Manifold, state: State) -> Proposal:
-    direction, line = state.memory
-    first = np.minimum(1 / state.gauge.curvature, 1 / line.length)
-    step = np.where(line.step > 0, line.step, first)
-    step = np.minimum(step, _longest(manifold._reach, line.length))
-    return Proposal(manifold._step(state.point.x, scaled(step, direction)), step)
+def _next_step(reach: float, step: Array, length: Array, curvature: Array) -> Array:
+    first = np.minimum(1 / curvature, 1 / length)
+    return np.minimum(np.where(step > 0, step, first), _longest(reach, length))
 
 
 @fused
@@ -151,7 +149,7 @@ def _decide(
     # Where the slope would vanish, by its secant; without positive curvature, far ahead.
     rise, gap = hd - line.low_slope, step - line.low
     root = line.low + gap * np.where(rise > 0, np.minimum(-line.low_slope / rise, 100), 4)
-    low, high = np.where(short, step, line.low), np.where(short, line.high, step)
+    low, high = select(short, (step, line.high), (line.low, step))
     width = high - low
     inside = np.minimum(np.maximum(root, low + 1e-3 * gap), low + 0.9 * width)
     following = np.where(short | (hd > 0), inside, low + 0.25 * width)
@@ -169,7 +167,7 @@ def _decide(
     # A direction that does not descend, or whose search failed, gives way to the gradient.
     beta = solver.momentum(products)
     beta = np.where(accepted & (beta > 0) & (beta * hd <= 0.9 * hh) & np.isfinite(beta), beta, 0)
-    hh, hd = np.where(accepted, hh, gg), np.where(accepted, beta * hd, 0)
+    hh, hd = select(accepted, (hh, beta * hd), (gg, 0 * gg))
     square = (beta * line.length) ** 2 - 2 * hd + hh
     guess = np.where(accepted, np.minimum(root, 4 * step), 0)
     turned = accepted | failed

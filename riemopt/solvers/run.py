@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..arrays import Array, epsilon, tiny
-from ..compiler import fused, when, while_loop
+from ..compiler import Probe, fused, when, while_loop
 from ..linalg.basics import largest, scaled
 from ..manifolds import Manifold
 from ..objective import HessianSource, Objective
@@ -53,7 +53,8 @@ def _pass(state: State, limits: Limits, solver: Solver, objective: Objective, lo
     state = when(state.status == FRESH, _begin, state, limits, solver, objective, log)
     state = when(_is_due(state), examine, state, objective, limits)
     fixed = (limits, solver, objective.manifold, objective.hessian_source, log)
-    return while_loop(_is_stepping, _step, state, *fixed, probe=(_try, limits, solver, objective))
+    probe = Probe(_plan, _try, (solver, objective))
+    return while_loop(_is_stepping, _step, state, *fixed, probe=probe)
 
 
 def _begin(state: State, limits: Limits, solver: Solver, objective: Objective, log: Log) -> State:
@@ -112,8 +113,12 @@ def _point(
     )
 
 
-def _try(state: State, limits: Limits, solver: Solver, objective: Objective) -> tuple:
-    proposal = solver.propose(objective, state, limits)
+def _plan(state: State, limits: Limits, solver: Solver, manifold: Manifold, *_: object) -> tuple:
+    return solver.plan(manifold, state, limits)
+
+
+def _try(plan: tuple, solver: Solver, objective: Objective) -> tuple[Proposal, Array, Array]:
+    proposal = solver.propose(objective, plan)
     return proposal, *objective.cost_and_egrad(proposal.x)
 
 
@@ -124,6 +129,7 @@ def _step(
     manifold: Manifold,
     hessian_source: HessianSource,
     log: Log,
+    _: tuple,
     tried: tuple[Proposal, Array, Array],
 ) -> State:
     (x, notes, products), cost, egrad = tried

@@ -14,7 +14,7 @@ from ..manifolds import Manifold
 from ..objective import Objective
 from ..result import Status
 from .base import Review
-from .differences import Probe, hessian_from, probe_along
+from .differences import Nearby, hessian_from, nearby
 from .state import DUE, FRESH, RUNNING, STUCK, Gauge, Limits, Records, State, cost_noise
 
 _PATIENCE = 8
@@ -43,19 +43,19 @@ def after_review(state: State, review: Review, limits: Limits) -> State:
 
 def examine(state: State, objective: Objective, limits: Limits) -> State:
     """Measure the scales at the present point, and give a final status or go on."""
-    manifold, x = objective.manifold, state.point.x
-    return _verdict(state, manifold, limits, probe_along(objective, x, _direction(manifold, x)))
+    near = _probe_point(objective.manifold, state.point.x)
+    return _verdict(state, objective.manifold, limits, near, objective.egrad(near.x))
 
 
 @fused
-def _direction(manifold: Manifold, x: Array) -> Array:
-    return manifold._unit_tangent(x, noise_like(x))
+def _probe_point(manifold: Manifold, x: Array) -> Nearby:
+    return nearby(manifold, x, manifold._unit_tangent(x, noise_like(x)))
 
 
 @fused
-def _verdict(state: State, manifold: Manifold, limits: Limits, probe: Probe) -> State:
+def _verdict(state: State, manifold: Manifold, limits: Limits, near: Nearby, egrad: Array) -> State:
     point, unit = state.point, state.gauge.unit
-    hessian, egrad = hessian_from(manifold, point, unit, probe), scaled(unit, probe.egrad)
+    hessian, egrad = hessian_from(manifold, point, unit, near, egrad), scaled(unit, egrad)
     curvature, size = manifold._norm(point.x, hessian), np.sqrt(inner(point.x, point.x))
     terms = np.sqrt(inner(egrad, egrad)) + curvature * size
     known = np.isfinite(terms)  # it is not if the probe left the cost's domain

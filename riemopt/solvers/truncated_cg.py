@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array
-from ..compiler import fused, while_loop
+from ..compiler import Probe, fused, while_loop
 from ..linalg.basics import scaled
 from ..manifolds import Manifold
 from ..objective import HessianSource, Objective
-from .differences import Probe, hessian_from, probe_along
+from .differences import Nearby, hessian_from, nearby
 from .state import Point
 
 
@@ -42,17 +42,16 @@ class Goal(NamedTuple):
     radius: Array
     residual: Array
     """The norm of the model's gradient that is small enough."""
+    unit: Array
     live: Array
 
 
-def truncated_cg(
-    objective: Objective, point: Point, unit: Array, goal: Goal, most: int
-) -> tuple[Array, Tally]:
+def truncated_cg(objective: Objective, point: Point, goal: Goal, most: int) -> tuple[Array, Tally]:
     """The step, after at most `most` Hessian products."""
     source = objective.hessian_source
     here = point if source == "differences" else point._replace(grad=None)
-    fixed = (objective.manifold, source, here, unit, goal, most)
-    probe = (_ask, objective, point.x)
+    fixed = (objective.manifold, source, here, goal, most)
+    probe = Probe(_question, _answer, (objective, point.x))
     end = while_loop(_is_going, _update, _start(point, goal.live), *fixed, probe=probe)
     return end.step, end.tally
 
@@ -68,10 +67,16 @@ def _is_going(now: Iterate, *_: object) -> Array:
     return now.tally.going
 
 
-def _ask(now: Iterate, objective: Objective, x: Array) -> Array | Probe:
-    if objective.hessian_source == "differences":
-        return probe_along(objective, x, now.direction)
-    return objective.given_hessian(x, now.direction)
+def _question(
+    now: Iterate, manifold: Manifold, source: HessianSource, point: Point, *_: object
+) -> tuple:
+    return nearby(manifold, point.x, now.direction) if source == "differences" else (now.direction,)
+
+
+def _answer(question: tuple, objective: Objective, x: Array) -> Array:
+    if isinstance(question, Nearby):
+        return objective.egrad(question.x)
+    return objective.given_hessian(x, question[0])
 
 
 def _update(
@@ -79,14 +84,14 @@ def _update(
     manifold: Manifold,
     source: HessianSource,
     point: Point,
-    unit: Array,
     goal: Goal,
     most: int,
-    answer: Array | Probe,
+    question: tuple,
+    answer: Array,
 ) -> Iterate:
-    x, direction = point.x, now.direction
-    if isinstance(answer, Probe):
-        product, unit = hessian_from(manifold, point, unit, answer), np.ones_like(unit)
+    x, direction, unit = point.x, now.direction, goal.unit
+    if isinstance(question, Nearby):
+        product, unit = hessian_from(manifold, point, unit, question, answer), np.ones_like(unit)
     elif source == "ehess":
         product = manifold._hessian(x, point.bend, answer, direction)
     else:

@@ -39,11 +39,15 @@ class TrustRegion(Solver):
         """The memory is the radius."""
         return np.full_like(point.square, 0.5 * manifold._reach)
 
-    def propose(self, objective: Objective, state: State, limits: Limits) -> Proposal:
-        manifold, point, gauge = objective.manifold, state.point, state.gauge
-        goal = _goal(state.memory, point.square, gauge, state.status, state.iterations, limits)
-        most = self.max_inner or manifold.dim
-        step, tally = truncated_cg(objective, point, gauge.unit, goal, most)
+    def plan(self, manifold: Manifold, state: State, limits: Limits) -> tuple[Point, Goal]:
+        square, gauge = state.point.square, state.gauge
+        return state.point, _goal(
+            state.memory, square, gauge, state.status, state.iterations, limits
+        )
+
+    def propose(self, objective: Objective, plan: tuple[Point, Goal]) -> Proposal:
+        manifold, (point, goal) = objective.manifold, plan
+        step, tally = truncated_cg(objective, point, goal, self.max_inner or manifold.dim)
         return Proposal(_moved(manifold, point.x, step), (step, tally), tally.products)
 
     def review(self, manifold: Manifold, state: State, trial: Point, notes: tuple) -> Review:
@@ -71,7 +75,7 @@ def _goal(
     needed = np.maximum(limits.gtol * gauge.unit, limits.rtol * gauge.curvature)
     residual = norm * np.minimum(0.1, norm / gauge.curvature)
     residual = np.maximum(residual, 0.3 * np.maximum(needed, gauge.floor))
-    return Goal(radius, residual, (status == RUNNING) & (iterations < limits.until))
+    return Goal(radius, residual, gauge.unit, (status == RUNNING) & (iterations < limits.until))
 
 
 @fused
