@@ -42,9 +42,9 @@ def namespace(device: int) -> ModuleType:
 def device_of(a: Array) -> int:
     if isinstance(a, np.ndarray):
         return CPU
-    if is_sparse(a):
-        a = getattr(a, "data", None)
-    return a.device.id if is_cupy(a) else CPU
+    if is_cupy(a):
+        return a.device.id
+    return a.data.device.id if is_sparse(a) and is_cupy(getattr(a, "data", None)) else CPU
 
 
 def device_name(device: int) -> str:

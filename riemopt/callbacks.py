@@ -93,7 +93,7 @@ class Caller:
         self._callbacks, self._device = callbacks, device
         shared = callbacks.problem.shared
         self._shared = [to_device(a, device) if hasattr(a, "ndim") else a for a in shared]
-        self._counts = np.zeros((3, members), np.int32)
+        self._counts = namespace(device).zeros((3, members), np.int32)
         # Calls are tallied on the host, and booked to members only when the live set changes.
         self._live: Array = None
         self._pending = [0, 0, 0]
@@ -113,11 +113,12 @@ class Caller:
     def counts(self) -> Array:
         """Cost, gradient and Hessian calls, of shape (3, members)."""
         self._book(None)
-        return to_device(self._counts, self._device)
+        return self._counts
 
     def _book(self, live: Array) -> None:
-        if self._live is not None:
-            self._counts[:, to_host(self._live)] += np.array(self._pending, np.int32)[:, None]
+        for counts, calls in zip(self._counts, self._pending):
+            if calls:
+                counts[slice(None) if len(self._live) == len(counts) else self._live] += calls
         self._live, self._pending = live, [0, 0, 0]
 
     def _run(self, kinds: tuple, x: Array, v: Array, members: Array, *data: Array) -> tuple:

@@ -92,7 +92,7 @@ def _check_options(problem: Any, solver: Any, gtol: Any, rtol: Any, **switches: 
         if value is not None and not 0 <= float(value) < np.inf:
             raise ValueError(f"{name} is {value}; expected a finite number, at least 0")
     for name, value in switches.items():
-        if value is not None and not isinstance(value, bool | np.bool_):
+        if value is not None and not isinstance(value, (bool, np.bool_)):
             raise TypeError(f"{name} is {value!r}; expected True, False or None")
 
 
@@ -105,10 +105,10 @@ def _limits(x0: Array, gtol: float | None, rtol: float | None, max_iterations: i
 
 
 def _result(problem: Problem, job: Job, run: Run, keep_history: bool, began: float) -> Result:
-    state = run.state
-    evaluations = Evaluations(*job.caller.counts()) if job.caller else state.evaluations
-    fields: tuple = (state.point.x, state.point.cost, state.point.grad_norm, state.iterations)
-    fields = (*fields, state.status, evaluations, run.history() if keep_history else None)
+    outcome = run.outcome
+    if job.caller:
+        outcome = outcome._replace(evaluations=Evaluations(*job.caller.counts()))
+    fields: tuple = (*outcome, run.history() if keep_history else None)
     if job.home != run.device:
         with working_on(job.home):
             fields = map_arrays(lambda a: to_device(a, job.home), fields)

@@ -58,11 +58,10 @@ def given_start(problem: Problem, x0: object) -> Array | None:
     if start is None:
         return None
     array = checked_array(problem.manifold, name, start)
-    named = problem.arrays()
+    named = problem.arrays
     if named and isinstance(start, list | tuple):
         with working_on(device_of(named[0][1])):
             return to_device(array, device_of(named[0][1]))
-    common_device([*named[:1], (name, array)])
     return array
 
 
@@ -74,7 +73,7 @@ def prepare(
     device: str | None,
     must_trace: bool,
 ) -> Job:
-    callbacks, named = Callbacks(problem, second_order), problem.arrays()
+    callbacks, named = Callbacks(problem, second_order), list(problem.arrays)
     dtype = _working_dtype(named) if x0 is None else x0.dtype
     recording: Recording | None = None
     refusal: Untraceable | None = None

@@ -61,18 +61,17 @@ class Problem:
                     f"data[{i}] has shape {a.shape}; expected one entry for each member along "
                     f"axis 0{first}. What all members have in common goes in `shared`"
                 )
-        common_device(self.arrays())
+        self.arrays = [(f"data[{i}]", a) for i, a in enumerate(self.data)]
+        """The arrays among `data` and `shared`, with their names."""
+        for i, a in enumerate(self.shared):
+            if is_dense(a) or is_sparse(a):
+                self.arrays.append((f"shared[{i}]", a))
+        common_device(self.arrays)
 
     @functools.cached_property
     def start(self) -> Array | None:
         with np.errstate(all="ignore"):
             return self._start() if callable(self._start) else self._start
-
-    def arrays(self) -> list[tuple[str, Array]]:
-        """The arrays among `data` and `shared`, with their names."""
-        shared = [(f"shared[{i}]", a) for i, a in enumerate(self.shared)]
-        named = [(f"data[{i}]", a) for i, a in enumerate(self.data)]
-        return named + [(name, a) for name, a in shared if is_dense(a) or is_sparse(a)]
 
     def __repr__(self) -> str:
         return f"Problem({self.manifold}{f', {len(self.data[0])} members' if self.data else ''})"

@@ -3,7 +3,7 @@
 import contextlib
 import contextvars
 import functools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -30,14 +30,20 @@ class _Policy(NamedTuple):
 _policy = contextvars.ContextVar("policy", default=_Policy(None))  # noqa: B039  (immutable)
 
 
-@contextlib.contextmanager
-def compiling(wanted: bool, announce: Callable[[], Any] = contextlib.nullcontext) -> Iterator[None]:
-    """Build kernels, or none, whatever the batch size. `announce()` surrounds each build."""
-    token = _policy.set(_Policy(wanted, announce))
-    try:
-        yield
-    finally:
-        _policy.reset(token)
+class compiling:
+    """Within this context, build kernels or none, whatever the batch size.
+
+    `announce()` is a context that surrounds each build.
+    """
+
+    def __init__(self, wanted: bool, announce: Callable[[], Any] = contextlib.nullcontext) -> None:
+        self._policy = _Policy(wanted, announce)
+
+    def __enter__(self) -> None:
+        self._token = _policy.set(self._policy)
+
+    def __exit__(self, *_: object) -> None:
+        _policy.reset(self._token)
 
 
 def fused(function: Function) -> Function:

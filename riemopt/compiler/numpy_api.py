@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..arrays import Shape, real_dtype
+from .operations import UFUNCS
 from .tracer import FUNCTIONS, StandIn, cast, elementwise, reshaped, trace_of, with_rank
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -26,9 +27,9 @@ def _implements(*names: str) -> Callable[[Function], Function]:
 def _lifted(operands: Sequence[Any]) -> list[StandIn]:
     """The operands as stand-ins of one dtype."""
     trace = trace_of(operands)
-    arrays = [trace.lift(a) for a in operands]
-    dtype = functools.reduce(np.promote_types, [a.dtype for a in arrays])
-    return [cast(a, dtype) for a in arrays]
+    arrays = list(map(trace.lift, operands))
+    dtypes = {a.dtype for a in arrays}
+    return arrays if len(dtypes) == 1 else [cast(a, np.result_type(*dtypes)) for a in arrays]
 
 
 def _view(base: StandIn, view: StandIn) -> StandIn:
@@ -37,6 +38,8 @@ def _view(base: StandIn, view: StandIn) -> StandIn:
 
 
 # Elementwise
+
+FUNCTIONS.update({name: functools.partial(elementwise, name) for name in UFUNCS})
 
 
 @_implements("copy", "positive")
@@ -242,7 +245,7 @@ def _norm(x: StandIn, ord: Any = None, axis: Any = None, keepdims: bool = False)
 @_implements("matmul")
 def _matmul(first: Any, second: Any) -> StandIn:
     a, b = _lifted((first, second))
-    if a.ndim == b.ndim == 2:
+    if len(a.shape) == len(b.shape) == 2:
         return a.trace.record("matmul", [a, b])
     if not (a.ndim and b.ndim):
         raise ValueError("matmul: an operand is a scalar")

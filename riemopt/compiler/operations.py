@@ -62,13 +62,10 @@ def as_slice(span: range) -> slice:
     return slice(span.start, span.stop if span.stop >= 0 else None, span.step)
 
 
-def _broadcast_shape(_: object, *shapes: Shape) -> Shape:
-    distinct = set(shapes) - {()}
-    return distinct.pop() if len(distinct) == 1 else np.broadcast_shapes(*distinct)
-
-
 def _elementwise(function: Callable[..., Array]) -> Operation:
-    return Operation(_broadcast_shape, lambda node, *operands: function(*operands))
+    return Operation(
+        lambda _, *shapes: np.broadcast_shapes(*shapes), lambda node, *operands: function(*operands)
+    )
 
 
 def _reduction(method: str) -> Operation:

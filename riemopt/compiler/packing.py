@@ -130,7 +130,7 @@ class Arguments(Packed):
 
 
 class Results(Packed):
-    """A tuple that a kernel has stored."""
+    """A tuple that a kernel has stored. Its parts can be read by position or by field name."""
 
     def __init__(self, form: Form, members: int, device: int, memory: list, words: list) -> None:
         self.form, self.members, self.device, self.words = form, members, device, words
@@ -148,6 +148,12 @@ class Results(Packed):
             return self._array(start) if part is ... else part
         memory, words = self._memory[start:stop], self.words[2 * start : 2 * stop]
         return Results(part, self.members, self.device, memory, words)
+
+    def __getattr__(self, field: str) -> Any:
+        fields = getattr(self.form.skeleton[0], "_fields", ())
+        if field not in fields:
+            raise AttributeError(field)
+        return self[fields.index(field)]
 
     @functools.cached_property
     def tree(self) -> Tree:

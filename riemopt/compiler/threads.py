@@ -14,7 +14,7 @@ from .operations import as_slice
 LARGEST_ARRAY = 32
 """Entries in one value, beyond which the registers of a thread run out."""
 
-LARGEST_PROGRAM = 9000
+LARGEST_PROGRAM = 7000
 """Entries over all values, counting those of products by their terms. Bounds the compile time."""
 
 

@@ -16,6 +16,9 @@ from .graph import Graph, Node
 LARGEST_TILE_BYTES = 2**17
 """A padded array larger than this does not stay on the chip."""
 
+MOST_MULTIPLICATIONS = 2**23
+"""In all the padded products of a kernel's text. Bounds the compile time."""
+
 _LEAST_INNER_SIDE = 16  # of tl.dot in Triton 3.6
 
 
@@ -38,6 +41,7 @@ class Tiles(Emitter):
         nodes = graph.walk()
         for node in nodes:
             _check_fits(node.shape, node.dtype)
+        self._multiplications = 0
         # As few warps as hold the member in registers, since more talk through shared memory.
         held = max(_entries(node.shape) * node.dtype.itemsize for node in nodes)
         point = max((graph.nodes[i].shape for i in graph.outputs), key=_entries)
@@ -138,6 +142,9 @@ class Tiles(Emitter):
 
     def emit_matmul(self, node: Node, a: Value, b: Value) -> Value:
         rank = len(node.shape)
+        self._multiplications += _entries(node.shape) * _padded(a.shape[-1])
+        if self._multiplications > MOST_MULTIPLICATIONS:
+            raise Unsupported("its matrix products are too large for one kernel")
         if rank == 2 and node.dtype.kind == "f" and min(*a.shape, *b.shape) > 1:
             left, right = self._masked(a, [1]).code, self._masked(b, [0]).code
             return Value(self._dot(left, right, _padded(b.shape[0]), node), node.shape, node.dtype)

@@ -9,13 +9,10 @@ import numpy as np
 
 from ..arrays import Array, Shape, is_cupy
 from .graph import BARE, Graph, Node
-from .operations import OPERATIONS, UFUNCS
+from .operations import OPERATIONS
 
-FUNCTIONS: dict[str, Callable[..., Any]] = {
-    name: functools.partial(lambda name, *operands: elementwise(name, *operands), name)
-    for name in UFUNCS
-}
-"""The NumPy functions that work on stand-ins, by name. `numpy_api` adds the rest."""
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+"""The NumPy functions that work on stand-ins, by name. `numpy_api` fills it."""
 
 _METHODS = """
     all any astype clip conj conjugate copy diagonal dot max mean min ravel squeeze sum swapaxes
@@ -99,41 +96,49 @@ class Trace:
 
 
 def trace_of(operands: Sequence[Any]) -> Trace:
-    return next(a.trace for a in operands if isinstance(a, StandIn))
+    for a in operands:
+        if type(a) is StandIn:
+            return a.trace
+    raise TypeError("no operand is a stand-in")
 
 
-@functools.cache
-def _loop_dtypes(name: str, kinds: tuple) -> tuple[np.dtype, ...]:
-    """The dtypes in which NumPy takes these operands, then that of its result."""
+@functools.lru_cache(maxsize=4096)
+def _elementwise_types(name: str, *operands: tuple) -> tuple[Shape, tuple[np.dtype, ...]]:
+    """The result's shape; the dtypes in which NumPy takes the operands, then that of the result.
+
+    An operand is a shape and a dtype, or the type of a Python number, which adapts to the others.
+    """
+    shapes, kinds = zip(*operands)
+    shape = OPERATIONS[name].shape(None, *shapes)
+    kinds = tuple(np.dtype(bool) if kind is bool else kind for kind in kinds)
     if name == "where":
-        common = np.result_type(
-            *(kind(0) if isinstance(kind, type) else kind for kind in kinds[1:])
-        )
-        return (np.dtype(bool), common, common, common)
+        common = np.result_type(*(k(0) if isinstance(k, type) else k for k in kinds[1:]))
+        return shape, (np.dtype(bool), common, common, common)
     if name.startswith("logical"):
-        return (np.dtype(bool),) * (len(kinds) + 1)
-    return getattr(np, name).resolve_dtypes((*kinds, None))
-
-
-def _kind(a: Any) -> Any:
-    """A dtype, or the type of a Python number, which adapts to the other operand."""
-    return np.dtype(bool) if a is True or a is False else getattr(a, "dtype", type(a))
+        return shape, (np.dtype(bool),) * (len(kinds) + 1)
+    return shape, getattr(np, name).resolve_dtypes((*kinds, None))
 
 
 def elementwise(name: str, *operands: Any) -> "StandIn":
     """Record a ufunc or `where`, with NumPy's casts and its alignment of ranks spelled out."""
     trace = trace_of(operands)
-    given = [a if isinstance(a, _NUMBERS) else trace.lift(a) for a in operands]
-    dtypes = _loop_dtypes(name, tuple([_kind(a) for a in given]))
-    rank = max([len(a.shape) for a in given if isinstance(a, StandIn)])
-    ready = []
+    given, args = [], []
+    types: list[Any] = []
+    for a in operands:
+        if isinstance(a, _NUMBERS):
+            types.append(((), getattr(a, "dtype", type(a))))
+        else:
+            a = trace.lift(a)
+            types.append((a.shape, a.dtype))
+        given.append(a)
+    shape, dtypes = _elementwise_types(name, *types)
     for a, dtype in zip(given, dtypes):
-        if not isinstance(a, StandIn):
+        if type(a) is not StandIn:
             a = trace.number(a, dtype)
-        elif len(a.shape) < rank and a.node.op not in BARE:
-            a = with_rank(a, rank)
-        ready.append(cast(a, dtype))
-    return trace.record(name, ready, None, dtypes[-1])
+        elif len(a.shape) < len(shape) and a.node.op not in BARE:
+            a = with_rank(a, len(shape))
+        args.append((a if a.dtype is dtype else cast(a, dtype)).position)
+    return trace.add(name, tuple(args), None, shape, dtypes[-1])
 
 
 def cast(a: "StandIn", dtype: np.dtype) -> "StandIn":
