@@ -17,8 +17,6 @@ def matrix_stacks(**given: object) -> tuple[list[Array], int | None]:
     for name, a in arrays.items():
         if a.ndim not in (2, 3) or 0 in a.shape[-2:]:
             raise ValueError(f"{name} has shape {a.shape}; expected a matrix or a stack of them")
-        if a.dtype.kind == "c":
-            raise TypeError(f"{name} has dtype {a.dtype}; expected real numbers")
         if a.ndim == 3 and members is None:
             members, first = len(a), name
         elif a.ndim == 3 and len(a) != members:
@@ -27,6 +25,10 @@ def matrix_stacks(**given: object) -> tuple[list[Array], int | None]:
     dtype = np.result_type(*(a.dtype for a in arrays.values()))
     stacks = [a if a.ndim == 3 else a[None] for a in arrays.values()]
     return [a.astype(dtype, copy=False) for a in stacks], members
+
+
+def field_of(a: Any) -> str:
+    return "complex" if a.dtype.kind == "c" else "real"
 
 
 def as_arguments(arrays: list[Array], members: int | None) -> dict[str, Any]:

@@ -2,22 +2,22 @@
 
 import numpy as np
 
-from riemopt.arrays import Array, device_of, epsilon, tiny, working_on
+from riemopt.arrays import Array, device_of, epsilon, working_on
 from riemopt.compiler import fused
-from riemopt.linalg.basics import adjoint, eye_like, gram, inner, largest, scaled
+from riemopt.linalg.basics import adjoint, eye_like, gram, inner, largest, normalized, scaled
 from riemopt.linalg.polar import polar_factor
 from riemopt.manifolds import Stiefel
 from riemopt.problem import Problem
 from riemopt.trees import select
 
-from ._stacks import as_arguments, matrix_stacks
+from ._stacks import as_arguments, field_of, matrix_stacks
 
 
 def weighted(a: Array, b: Array, c: Array | None = None) -> Problem:
     """Minimize ‖a x c - b‖² over x in Stiefel(n, k).
 
     Each argument is one matrix or a stack of them: `a` is m x n, `b` is m x l, and `c` is k x l, or
-    the identity if left out. The start is the better of the polar factors of aᵀb cᵀ and of the
+    the identity if left out. The start is the better of the polar factors of aᴴb cᴴ and of the
     unconstrained solution. The problem can have other local minima, unless x is square and there is
     no c: then the start is the answer (Schönemann, Psychometrika 31, 1966).
     """
@@ -31,7 +31,7 @@ def weighted(a: Array, b: Array, c: Array | None = None) -> Problem:
         source = f"c has {k} rows" if weights else f"b has {k} columns"
         raise ValueError(f"{source}; expected at most {n}, the number of columns of a")
     with working_on(device_of(a)):
-        a, b, rest = _compressed(a, b) if m > 2 * n else (a, b, np.zeros_like(b[:1, 0, 0]))
+        a, b, rest = _compressed(a, b) if m > 2 * n else (a, b, np.zeros_like(b[:1, 0, 0].real))
 
     def start() -> Array:
         with working_on(device_of(a)):
@@ -39,14 +39,14 @@ def weighted(a: Array, b: Array, c: Array | None = None) -> Problem:
         return x[0] if members is None else x
 
     arguments = as_arguments([a, b, rest, *weights], members)
-    return Problem(Stiefel(n, k), _cost, _egrad, _ehess, start=start, **arguments)
+    return Problem(Stiefel(n, k, field_of(a)), _cost, _egrad, _ehess, start=start, **arguments)
 
 
 @fused
 def _compressed(a: Array, b: Array) -> tuple[Array, Array, Array]:
     """An equal problem with n rows, and the part of the cost that no x changes.
 
-    With u an orthonormal basis that holds a's columns, ‖a y - b‖² = ‖uᵀa y - uᵀb‖² + ‖b - u uᵀb‖².
+    With u an orthonormal basis that holds a's columns, ‖a y - b‖² = ‖uᴴa y - uᴴb‖² + ‖b - u uᴴb‖².
     Unlike the normal equations, this keeps the digits of a small residual.
     """
     u = polar_factor(a)
@@ -59,21 +59,25 @@ def _times(x: Array, *factors: Array) -> Array:
     return x @ factors[0] if factors else x
 
 
+def _square(r: Array) -> Array:
+    return np.sum(r.conj() * r).real
+
+
 def _cost(x: Array, a: Array, b: Array, rest: Array, *c: Array) -> Array:
-    return np.sum((_times(a @ x, *c) - b) ** 2) + rest
+    return _square(_times(a @ x, *c) - b) + rest
 
 
 def _egrad(x: Array, a: Array, b: Array, rest: Array, *c: Array) -> Array:
-    return 2 * _times(a.T @ (_times(a @ x, *c) - b), *map(adjoint, c))
+    return 2 * _times(adjoint(a) @ (_times(a @ x, *c) - b), *map(adjoint, c))
 
 
 def _ehess(x: Array, v: Array, a: Array, b: Array, rest: Array, *c: Array) -> Array:
-    return 2 * _times(a.T @ _times(a @ v, *c), *map(adjoint, c))
+    return 2 * _times(adjoint(a) @ _times(a @ v, *c), *map(adjoint, c))
 
 
 def _start(a: Array, b: Array, weights: list[Array]) -> Array:
-    left, *right = (_normalized(f) for f in (a, *map(adjoint, weights)))
-    target = _times(adjoint(left) @ _normalized(b), *right)
+    left, *right = (normalized(f) for f in (a, *map(adjoint, weights)))
+    target = _times(adjoint(left) @ normalized(b), *right)
     plain = polar_factor(target)
     if not weights and plain.shape[1] == plain.shape[2]:
         return plain
@@ -85,12 +89,8 @@ def _start(a: Array, b: Array, weights: list[Array]) -> Array:
     return select(inner(misses[0], misses[0]) < inner(misses[1], misses[1]), fitted, plain)
 
 
-def _normalized(a: Array) -> Array:
-    return scaled(1 / np.maximum(largest(a), tiny(a)), a)
-
-
 def _regularized_solve(a: Array, b: Array) -> Array:
-    """(aᵀa + ridge)⁻¹ b for a normalized `a`. The ridge keeps every member solvable."""
+    """(aᴴa + ridge)⁻¹ b for a normalized `a`. The ridge keeps every member solvable."""
     normal = gram(a)
     ridge = epsilon(a) ** 0.5 * np.maximum(largest(normal), 1)
     system = select(np.isfinite(ridge), normal + scaled(ridge, eye_like(a)), eye_like(a))

@@ -6,23 +6,20 @@ import numpy as np
 
 from riemopt.arrays import Array, device_of, epsilon, is_sparse, to_host, working_on
 from riemopt.linalg.basics import adjoint, largest
+from riemopt.linalg.spectral import eigh
 from riemopt.manifolds import Grassmann
 from riemopt.problem import Problem
-from riemopt.trees import select
 
-from ._stacks import as_arguments, matrix_stacks
+from ._stacks import as_arguments, field_of, matrix_stacks
 
 _LARGEST_EIGH = 1024
 """Beyond this many rows, a solver from a random start can beat the full eigendecomposition."""
 
-_EIGH_ENTRIES = 2**22
-"""Entries for one call of `eigh`, whose workspace on a GPU is many times its input."""
-
 
 def dominant(a: Any, k: int) -> Problem:
-    """Minimize -tr(xᵀ a x) over Grassmann(n, k): the eigenspace of the k largest eigenvalues.
+    """Minimize -tr(xᴴ a x) over Grassmann(n, k): the eigenspace of the k largest eigenvalues.
 
-    `a` is a symmetric n x n matrix, dense or sparse, or a stack of dense ones. For a dense one of
+    `a` is a Hermitian n x n matrix, dense or sparse, or a stack of dense ones. For a dense one of
     up to 1,024 rows the start is the answer, from `eigh`; otherwise the start is random.
     """
     if is_sparse(a):
@@ -34,7 +31,7 @@ def dominant(a: Any, k: int) -> Problem:
 
     def start() -> Array:
         with working_on(device_of(stack)):
-            x = _leading_eigenvectors(stack, k)
+            x = eigh(stack)[1][..., : -k - 1 : -1].copy()
         return x[0] if members is None else x
 
     known = start if manifold.n <= _LARGEST_EIGH and len(stack) else None
@@ -46,32 +43,25 @@ def _sparse_dominant(a: Any, k: int) -> Problem:
     manifold = _manifold(a, k)
     with working_on(device_of(a)):
         a = a.tocsr() if a.dtype.kind in "fc" else a.tocsr().astype(np.float64)
-        _check_symmetric(abs(a - a.T).max(), abs(a).max())
+        _check_symmetric(abs(a - a.T.conj()).max(), abs(a).max())
     return Problem(manifold, _cost, _egrad, _ehess, shared=(a,))
 
 
 def _manifold(a: Any, k: int) -> Grassmann:
     if a.shape[-2] != a.shape[-1]:
         raise ValueError(f"a is {a.shape[-2]} x {a.shape[-1]}; expected a square matrix")
-    return Grassmann(a.shape[-1], k)
+    return Grassmann(a.shape[-1], k, field_of(a))
 
 
 def _check_symmetric(asymmetry: Array, size: Array) -> None:
     members = np.flatnonzero(to_host(asymmetry > epsilon(size) ** 0.5 * size))
     if len(members):
         which = f" (member {members[0]})" if asymmetry.size > 1 else ""
-        raise ValueError(f"a is not symmetric{which}; expected a equal to its transpose")
-
-
-def _leading_eigenvectors(stack: Array, k: int) -> Array:
-    size = max(1, _EIGH_ENTRIES // stack[0].size)
-    parts = (stack[i : i + size] for i in range(0, len(stack), size))
-    finite = (select(np.isfinite(largest(a)), a, np.zeros_like(a[:1])) for a in parts)
-    return np.concatenate([np.linalg.eigh(a)[1][..., : -k - 1 : -1].copy() for a in finite])
+        raise ValueError(f"a is not symmetric{which}; expected a equal to its conjugate transpose")
 
 
 def _cost(x: Array, a: Any) -> Array:
-    return -np.sum(x * (a @ x))
+    return -np.sum(x.conj() * (a @ x)).real
 
 
 def _egrad(x: Array, a: Any) -> Array:

@@ -1,8 +1,20 @@
 """Riemannian optimization of thousands of problems at once, on NumPy or the GPU."""
 
 from .callbacks import TracingWarning
+from .checks import check_manifold
+from .compiler import compiling
 from .driver import minimize
-from .manifolds import Grassmann, Manifold, Stiefel
+from .manifolds import (
+    Euclidean,
+    Grassmann,
+    Manifold,
+    Orthogonal,
+    SpecialOrthogonal,
+    SpecialUnitary,
+    Sphere,
+    Stiefel,
+    Unitary,
+)
 from .plotting import plot_convergence
 from .problem import Problem
 from .result import Result, Status
@@ -10,15 +22,23 @@ from .solvers import ConjugateGradient, GradientDescent, TrustRegion
 
 __all__ = [
     "ConjugateGradient",
+    "Euclidean",
     "GradientDescent",
     "Grassmann",
     "Manifold",
+    "Orthogonal",
     "Problem",
     "Result",
+    "SpecialOrthogonal",
+    "SpecialUnitary",
+    "Sphere",
     "Status",
     "Stiefel",
     "TracingWarning",
     "TrustRegion",
+    "Unitary",
+    "check_manifold",
+    "compiling",
     "minimize",
     "plot_convergence",
 ]

@@ -42,12 +42,13 @@ class Callbacks:
             answer = x.trace.lift(answer)
         elif type(answer) is not type(x):
             answer = to_device(answer if is_dense(answer) else np.asarray(answer), device_of(x))
-        if answer.dtype.kind not in "biuf":
-            raise TypeError(f"{name} returned dtype {answer.dtype}; expected real numbers")
+        dtype = real_dtype(x.dtype) if name == "cost" else x.dtype
+        if answer.dtype.kind not in "biuf" + dtype.kind:
+            expected = "numbers" if dtype.kind == "c" else "real numbers"
+            raise TypeError(f"{name} returned dtype {answer.dtype}; expected {expected}")
         if answer.shape != shape:
             hint = ", one number for each member" if self.problem.batched and name == "cost" else ""
             raise ValueError(f"{name} returned shape {answer.shape}; expected {shape}{hint}")
-        dtype = real_dtype(x.dtype) if name == "cost" else x.dtype
         return answer if answer.dtype == dtype else answer.astype(dtype)
 
     def call_all(self, x: Array, v: Array, *rest: Any) -> tuple[Array, ...]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from .arrays import Array, device_of, epsilon, real_dtype, to_device, whole_number, working_on
 from .compiler import compiling, cuda
-from .compiler.fusion import COMPILE_FROM_MEMBERS
+from .compiler.fusion import COMPILE_FROM_MEMBERS, wanted
 from .inputs import Job, count_members, given_start, prepare
 from .problem import Problem
 from .progress import ProgressBar
@@ -64,7 +64,8 @@ def minimize(
         x0 = given_start(problem, x0)
     members = count_members(problem, x0)
     members = 1 if members is None else members
-    kernels = members >= COMPILE_FROM_MEMBERS if compile is None else bool(compile)
+    choice = wanted() if compile is None else compile
+    kernels = members >= COMPILE_FROM_MEMBERS if choice is None else bool(choice)
     keep_history = members <= HISTORY_UP_TO_MEMBERS if history is None else bool(history)
 
     with contextlib.closing(ProgressBar(members, progress)) as bar:

@@ -20,7 +20,7 @@ from .arrays import (
 from .callbacks import Callbacks, Caller, explain, warn_of_loop
 from .compiler.checked import Recording
 from .compiler.tracer import Untraceable
-from .manifolds.batching import checked_array
+from .manifolds.batching import checked_array, point_dtype
 from .objective import Objective
 from .problem import Problem
 
@@ -74,7 +74,7 @@ def prepare(
     must_trace: bool,
 ) -> Job:
     callbacks, named = Callbacks(problem, second_order), list(problem.arrays)
-    dtype = _working_dtype(named) if x0 is None else x0.dtype
+    dtype = point_dtype(problem.manifold, _working_dtype(named)) if x0 is None else x0.dtype
     recording: Recording | None = None
     refusal: Untraceable | None = None
     if not problem.batched:

@@ -27,8 +27,17 @@ def frames(rng, *shape):
     return svd_polar(rng.standard_normal(shape))
 
 
+def gaussian(rng, field, *shape):
+    real, imaginary = rng.standard_normal((2, *shape))
+    return real + 1j * imaginary if field == "complex" else real
+
+
+def adjoint(a):
+    return a.mT.conj()
+
+
 def projector(x):
-    return x @ x.mT
+    return x @ adjoint(x)
 
 
 def planted_fit(rng, members, n, k, condition=2.0):

@@ -9,6 +9,8 @@ from riemopt.compiler.fusion import compiling, run_as_kernel
 from riemopt.compiler.interpreter import run_graph
 from riemopt.compiler.simplify import simplify
 
+from .cases import gaussian
+
 
 def in_place(x, a, w):
     r = a @ x
@@ -82,6 +84,45 @@ def test_all_ways_of_running_agree(name, n, k, dtype, rng, send, built):
     with compiling(True):
         check(run_as_kernel(run_graph, *call).tree, function, arrays, tolerance)
     assert len(built) == 1
+
+
+COMPLEX = {
+    "arithmetic": lambda x, a: ((2 - 1j) * x / (1 + a[:, :1] ** 2) - 0.5, -x.conj() * x.real + 1j),
+    "functions": lambda x, a: (
+        abs(x),
+        np.exp(x) + np.log(x),
+        np.sqrt(x),
+        np.isfinite(x) & (x != 1),
+    ),
+    "products": lambda x, a: (x.conj().T @ a @ x, a.imag @ x, np.vdot(x, a @ x), np.trace(a)),
+    "shapes": lambda x, a: (np.concatenate([x[1:], x.real]), np.where(x.real > 0, x, 0).sum(0)),
+}
+
+
+@pytest.mark.parametrize("name", COMPLEX)
+@pytest.mark.parametrize(
+    "n, k, dtype", [(2, 1, "complex128"), (7, 3, "complex64"), (11, 9, "complex128")]
+)
+def test_complex_numbers_agree_too(name, n, k, dtype, rng, send, built):
+    arrays = [gaussian(rng, "complex", 3, n, side).astype(dtype) for side in (k, n)]
+    call, tolerance = traced(COMPLEX[name], send(*arrays)), 50 * np.finfo(dtype).eps
+    with compiling(False):
+        check(run_graph(*call), COMPLEX[name], arrays, tolerance)
+    with compiling(True):
+        check(run_as_kernel(run_graph, *call).tree, COMPLEX[name], arrays, tolerance)
+
+
+@pytest.mark.parametrize("k", [3, 20])
+def test_a_long_side_goes_through_in_strips(k, rng, send, built):
+    def function(x, w):
+        return x @ (x.T @ np.tanh(x)), (x.T * w).max(1), np.sum(1 / w), w[:, None] - x.mean(0)
+
+    arrays = [rng.standard_normal((2, 2100, k)), 1 + rng.random((2, 2100))]
+    with compiling(True):
+        check(
+            run_as_kernel(run_graph, *traced(function, send(*arrays))).tree, function, arrays, 1e-13
+        )
+    assert "debug_barrier" in built[0].text
 
 
 @pytest.mark.parametrize("n", [2, 9])

@@ -4,14 +4,15 @@ The source holds only generated names, shapes and the library's own constants.
 """
 
 import abc
+import contextlib
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Shape
+from ..arrays import Shape, real_dtype
 from .graph import INPUTS, Graph, Node, stored_array
 
 
@@ -21,15 +22,16 @@ class Unsupported(Exception):
 
 class Value(NamedTuple):
     code: Any
-    """The name of a variable, or an array of names."""
+    """A variable's name, or an array of them. For a complex value, its two real `Value`s."""
     shape: Shape
     dtype: np.dtype
 
 
 class Source(NamedTuple):
-    """A kernel of the arguments, the constants, the results and the batch size.
+    """A kernel of the arguments, constants, results, scratch arrays and the batch size.
 
     Each array among the arguments is followed by 1, or by 0 if all members share its first entry.
+    A complex number is two parameters.
     """
 
     text: str
@@ -38,6 +40,7 @@ class Source(NamedTuple):
     aligned: frozenset[str]
     """The pointers that must be multiples of 16 bytes."""
     constants: list[np.ndarray]
+    scratch: list[tuple[Shape, np.dtype]]
     members_per_program: int
     warps: int
 
@@ -102,6 +105,10 @@ def loads_wide(shape: Shape, dtype: np.dtype) -> bool:
     return math.prod(shape) * dtype.itemsize % 16 == 0
 
 
+def _reals(a: Node | Value) -> int:
+    return math.prod(a.shape) * (2 if a.dtype.kind == "c" else 1)
+
+
 def tl_type(dtype: np.dtype) -> str:
     return f"tl.{_type_names(dtype)[0]}"
 
@@ -117,12 +124,13 @@ class Emitter(abc.ABC):
 
     members_per_program = 1
     warps = 1
-    block = "[]"
+    lanes = "[]"
     """The shape of the Triton tensor that holds one number for each member of a program."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.constants: list[np.ndarray] = []
+        self.scratch: list[tuple[Shape, np.dtype]] = []
         self.active: str | None = None
         """Which members of the program the present block runs for, where they can differ."""
         self._depth = 1
@@ -132,15 +140,22 @@ class Emitter(abc.ABC):
         types, aligned = {}, set()
 
         def declare(name: str, kind: str, shape: Shape, dtype: np.dtype) -> None:
-            types[name] = "*" * (kind != "number") + _type_names(dtype)[1]
+            types[name] = "*" * (kind != "number") + _type_names(real_dtype(dtype))[1]
+            if kind == "number" and dtype.kind == "c":
+                types[f"{name}imag"] = types[name]
             if kind == "array" and loads_wide(shape, dtype):
                 aligned.add(name)
 
         def load(node: Node) -> Value:
             name = f"in{node.attr}"
             if node.op == "array":
-                offset = f"member * own{node.attr} * {math.prod(node.shape)}"
+                offset = f"member * own{node.attr} * {_reals(node)}"
                 return self.load(self.let(f"{name} + {offset}"), node)
+            if node.dtype.kind == "c":
+                real = node._replace(dtype=real_dtype(node.dtype))
+                return Value(
+                    (self.number(name, real), self.number(f"{name}imag", real)), (), node.dtype
+                )
             return self.number(name, node) if node.op == "number" else Value(name, (), node.dtype)
 
         for i, entry in enumerate(signature):
@@ -149,17 +164,27 @@ class Emitter(abc.ABC):
                 types[f"own{i}"] = "i64"
         self.prologue()
         values = self.run(graph, load)
-        for i, constant in enumerate(self.constants):
-            declare(f"constant{i}", "array", constant.shape, constant.dtype)
-        for i, a in enumerate(values[position] for position in graph.outputs):
-            declare(f"out{i}", "array", a.shape, a.dtype)
-            self.store(self.let(f"out{i} + member * {math.prod(a.shape)}"), a)
+        results = [values[position] for position in graph.outputs]
+        self.store_all(
+            [(self.let(f"out{i} + member * {_reals(a)}"), a) for i, a in enumerate(results)]
+        )
+        for prefix, arrays in (("constant", self.constants), ("out", results)):
+            for i, a in enumerate(arrays):
+                declare(f"{prefix}{i}", "array", a.shape, a.dtype)
+        for i, entry in enumerate(self.scratch):
+            declare(f"scratch{i}", "array", *entry)
         types["members"] = "i64"
         if len(types) > _MOST_PARAMETERS:
             raise Unsupported("it has more arrays and numbers than a kernel can take")
         text = "\n".join([f"def kernel({', '.join(types)}):", *self.lines, ""])
         return Source(
-            text, types, frozenset(aligned), self.constants, self.members_per_program, self.warps
+            text,
+            types,
+            frozenset(aligned),
+            self.constants,
+            self.scratch,
+            self.members_per_program,
+            self.warps,
         )
 
     def run(self, graph: Graph, argument: Callable[[Node], Value]) -> list[Any]:
@@ -183,6 +208,17 @@ class Emitter(abc.ABC):
     def write(self, line: str) -> None:
         self.lines.append("    " * self._depth + line)
 
+    @contextlib.contextmanager
+    def indented(self, header: str) -> Iterator[None]:
+        self.write(header)
+        self._depth += 1
+        yield
+        self._depth -= 1
+
+    def store_all(self, stores: Sequence[tuple[str, Value]]) -> None:
+        for pointer, a in stores:
+            self.store(pointer, a)
+
     def let(self, expression: str) -> str:
         name = next(self._names)
         self.write(f"{name} = {expression}")
@@ -192,7 +228,7 @@ class Emitter(abc.ABC):
         """A typed constant: a bare Python float would be rounded to float32."""
         value = np.asarray(number).item()
         text = repr(value) if math.isfinite(value) else f"float('{value}')"
-        return f"tl.full({self.block}, {text}, {tl_type(dtype)})"
+        return f"tl.full({self.lanes}, {text}, {tl_type(dtype)})"
 
     def emit_literal(self, node: Node) -> Value:
         return self.emit_constant(node)
@@ -207,6 +243,15 @@ class Emitter(abc.ABC):
         template = "{} != 0" if node.dtype.kind == "b" else f"{{}}.to({tl_type(node.dtype)})"
         return self.map(template, node.shape, node.dtype, a)
 
+    def emit_real(self, _: Node, a: Value) -> Value:
+        return a.code[0]
+
+    def emit_imag(self, _: Node, a: Value) -> Value:
+        return a.code[1]
+
+    def emit_complex(self, node: Node, real: Value, imag: Value) -> Value:
+        return Value((real, imag), node.shape, node.dtype)
+
     def emit_total_product(self, node: Node, u: Value, v: Value) -> Value:
         product = self.apply("multiply", u.shape, u.dtype, u, v)
         return self.emit_sum(node._replace(attr=tuple(range(len(u.shape)))), product)
@@ -219,35 +264,33 @@ class Emitter(abc.ABC):
         return results[node.attr]
 
     def emit_branch(self, node: Node, condition: Value, *arguments: Value) -> list[Value]:
-        return self._block("if", node.attr[0], condition, arguments)
+        return self.block("if", node.attr[0], condition, arguments)
 
     def emit_loop(self, node: Node, condition: Value, *arguments: Value) -> list[Value]:
-        return self._block("while", node.attr[0], condition, arguments)
+        return self.block("while", node.attr[0], condition, arguments)
 
-    def _block(self, keyword: str, graph: Graph, condition: Value, given: Sequence[Value]) -> Any:
+    def block(self, keyword: str, graph: Graph, condition: Value, given: Sequence[Value]) -> Any:
         """The graph's results replace its first arguments; a loop's last one is its condition."""
         carried = [self.copy(a) for a in given[: len(graph.outputs) - (keyword == "while")]]
         arguments = [*carried, *given[len(carried) :]]
         outer, live = self.active, self.let(self.restricted(condition))
-        self.write(f"{keyword} {self.any_member(live)}:")
-        self._depth += 1
-        self.active = live if self.members_per_program > 1 else None
-        values = self.run(graph, lambda node: arguments[node.attr])
-        results = [values[i] for i in graph.outputs]
-        keep = f"tl.where({live}, {{}}, {{}})" if self.active else "{}"
-        updates = [
-            (old, self.map(keep, old.shape, old.dtype, new, old))
-            for old, new in zip(carried, results)
-            if new is not old
-        ]
-        if keyword == "while":
-            self.write(f"{live} = {self.restricted(results[-1])}")
-        for old, new in updates:
-            for name, replacement in zip(np.ravel(old.code), np.ravel(new.code)):
-                self.write(f"{name} = {replacement}")
-        self._depth -= 1
+        with self.indented(f"{keyword} {self.any_member(live)}:"):
+            self.active = live if self.members_per_program > 1 else None
+            values = self.run(graph, lambda node: arguments[node.attr])
+            results = [values[i] for i in graph.outputs]
+            going = self.let(self.restricted(results[-1])) if keyword == "while" else None
+            self.update([(old, new) for old, new in zip(carried, results) if new is not old])
+            self.write(f"{live} = {going}" if going else "pass")
         self.active = outer
         return carried
+
+    def update(self, pairs: Sequence[tuple[Value, Value]]) -> None:
+        """Give the old variables the new values, all at once, for the active members."""
+        keep = f"tl.where({self.active}, {{}}, {{}})" if self.active else "{}"
+        values = [self.map(keep, old.shape, old.dtype, new, old) for old, new in pairs]
+        for (old, _), new in zip(pairs, values):
+            for name, replacement in zip(np.ravel(old.code), np.ravel(new.code)):
+                self.write(f"{name} = {replacement}")
 
     def copy(self, a: Value) -> Value:
         """New variables with values of their own.

@@ -14,7 +14,7 @@ from .emitter import Unsupported
 from .graph import Graph
 from .kernel import Kernel
 from .packing import Arguments, Form, Packed, Results, unpacked
-from .tracer import StandIn, Trace
+from .tracer import StandIn, Trace, Untraceable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -31,7 +31,7 @@ _policy = contextvars.ContextVar("policy", default=_Policy(None))  # noqa: B039 
 
 
 class compiling:
-    """Within this context, build kernels or none, whatever the batch size.
+    """Within `with compiling(True)` or `(False)`, build GPU kernels or none, for any batch size.
 
     `announce()` is a context that surrounds each build.
     """
@@ -44,6 +44,11 @@ class compiling:
 
     def __exit__(self, *_: object) -> None:
         _policy.reset(self._token)
+
+
+def wanted() -> bool | None:
+    """What the innermost `compiling` asks for, or None outside of any."""
+    return _policy.get().wanted
 
 
 def fused(function: Function) -> Function:
@@ -84,19 +89,23 @@ def run_as_kernel(function: Callable[..., Tree], *arguments: Any) -> Tree | Resu
     given = Arguments(arguments)
     if given.members < (1 if _policy.get().wanted else COMPILE_FROM_MEMBERS):
         raise Unsupported("the batch is small")
-    kernel = _build(function, given.form.plain, cuda.target(given.device))
+    return kernel_for(function, given)(given)[0]
+
+
+def kernel_for(function: Callable[..., Tree], arguments: Packed) -> Kernel:
+    kernel = _build(function, arguments.form.plain, cuda.target(arguments.device))
     if isinstance(kernel, str):
         raise Unsupported(kernel)
-    return kernel(given)[0]
+    return kernel
 
 
 @functools.lru_cache(maxsize=1024)
 def _build(function: Callable, form: Form, target: cuda.Target) -> Kernel | str:
     """The kernel, or the reason why there is none."""
-    graph, results = _trace(function, form.skeleton, form.signature)
     try:
+        graph, results = _trace(function, form.skeleton, form.signature)
         return Kernel(graph, form.signature, results, target, _policy.get().announce)
-    except Unsupported as reason:
+    except (Unsupported, Untraceable) as reason:
         return str(reason)
 
 

@@ -1,23 +1,30 @@
 """A compiled graph: allocates its results and launches it."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..arrays import to_device
+from ..arrays import Array, Shape, namespace, to_device
+from .complexes import in_real_arithmetic
 from .cuda import Target
-from .emitter import Emitter, Unsupported
+from .emitter import Source, Unsupported
 from .graph import Graph
 from .packing import Packed, Results, form_of
+from .strips import Strips
 from .threads import Threads
-from .tiles import Tiles
+from .tiles import Tiles, padded_entries
+
+_STRIPS_FROM_ENTRIES = 8192
 
 
-def emitter_for(graph: Graph) -> Emitter:
-    try:
-        return Threads(graph)
-    except Unsupported:
-        return Tiles(graph)
+def source_for(graph: Graph, signature: Sequence[tuple]) -> Source:
+    """The kernel in the first layout that can hold the graph."""
+    graph = in_real_arithmetic(graph)
+    large = max(padded_entries(node.shape) for node in graph.walk()) > _STRIPS_FROM_ENTRIES
+    with contextlib.suppress(Unsupported):
+        return (Strips if large else Threads)(graph).source(graph, signature)
+    return Tiles(graph).source(graph, signature)
 
 
 class Kernel:
@@ -30,12 +37,13 @@ class Kernel:
         announce: Callable[[], Any],
     ) -> None:
         """`results` is the skeleton of the graph's outputs."""
-        source = emitter_for(graph).source(graph, signature)
+        source = source_for(graph, signature)
         with announce():
             self._launch = target.build(source)
         self._target, self._members_per_program = target, source.members_per_program
         self._constants = [to_device(a, target.device) for a in source.constants]
         self._constant_addresses = [target.address(a) for a in self._constants]
+        self._scratch_sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in source.scratch]
         outputs = [graph.nodes[i] for i in graph.outputs]
         self._form = form_of(results, tuple(("array", a.shape, a.dtype) for a in outputs))
         # Each array gets memory of its own, to be freed on its own. Scalars share one block.
@@ -53,9 +61,42 @@ class Kernel:
         room = -(-members // 16) * 16  # keeps every row of the scalars' block aligned
         blocks = [allocate(size * room) for size in self._sizes]
         addresses = [blocks[block].ptr + offset * room for block, offset in self._places]
-        programs = -(-members // self._members_per_program)
-        self._launch(programs, *arguments.words, *self._constant_addresses, *addresses, members)
+        self._run(arguments.words, addresses, members)
         words = [members > 1] * (2 * len(addresses))
         words[::2] = addresses
         memory = [blocks[block] for block, _ in self._places]
         return Results(self._form, members, self._target.device, memory, words)
+
+    def _run(self, words: list, results: list[int], members: int) -> None:
+        # Scratch memory goes back to the pool at once: only later work on this stream can get it.
+        scratch = [self._target.allocate(size * members) for size in self._scratch_sizes]
+        outputs = [*results, *[block.ptr for block in scratch]] if scratch else results
+        programs = -(-members // self._members_per_program)
+        self._launch(programs, *words, *self._constant_addresses, *outputs, members)
+
+    def bound(self, own: Sequence[bool], members: int, shape: Shape) -> Callable[..., Array]:
+        """This kernel of arrays with one result, as a function of arrays of one known layout.
+
+        It returns None, and does nothing, if they are misaligned or their GPU is not current.
+        """
+        cupy, device, dtype = (
+            namespace(self._target.device),
+            self._target.device,
+            self._form.signature[0][2],
+        )
+        empty, current_device, run = cupy.ndarray, cupy.cuda.runtime.getDevice, self._run
+
+        def call(arrays: Sequence[Array]) -> Array:
+            words: list[int] = []
+            bits = 0
+            for a, flag in zip(arrays, own):
+                address = a.data.ptr
+                words += (address, flag)
+                bits |= address
+            if bits % 16 or current_device() != device:
+                return None
+            result = empty(shape, dtype)
+            run(words, [result.data.ptr], members)
+            return result
+
+        return call

@@ -78,6 +78,7 @@ def _reduction(method: str) -> Operation:
 OPERATIONS: dict[str, Operation] = {
     **{name: _elementwise(getattr(np, name)) for name in (*UFUNCS, "real", "imag", "where")},
     "astype": Operation(lambda _, a: a, lambda node, a: a.astype(node.dtype)),
+    "complex": _elementwise(lambda real, imag: real + 1j * imag),
     "sum": _reduction("sum"),
     "max": _reduction("max"),
     "total_product": Operation(lambda *_: (), lambda node, u, v: total_product(u, v)),

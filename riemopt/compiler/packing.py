@@ -74,7 +74,7 @@ def _count(part: Any) -> int:
 
 
 class Packed:
-    """A tuple as a kernel's arguments: two words for an array, one for a number or a table."""
+    """A tuple as a kernel's arguments: two words for an array, one for a real number or a table."""
 
     dtype = None  # so that it is one value of a tree that holds it
     form: Form
@@ -124,8 +124,10 @@ class Arguments(Packed):
                 if not a.flags.c_contiguous or (address(a) % 16 and loads_wide(*entry[1:])):
                     a = self._values[i] = a.copy(order="C")
                 words += (address(a), own)
+            elif entry[0] == "table":
+                words.append(address(a.entries))
             else:
-                words.append(a if entry[0] == "number" else address(a.entries))
+                words += (a.real, a.imag) if entry[2].kind == "c" else (a,)
         return words
 
 

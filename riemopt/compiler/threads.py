@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..arrays import Shape
+from ..arrays import Shape, real_dtype
 from .emitter import Emitter, Unsupported, Value
 from .graph import Graph, Node
 from .operations import as_slice
@@ -24,7 +24,7 @@ def _shift(names: list[str]) -> list[str]:
 
 class Threads(Emitter):
     members_per_program = 32
-    block = "[32]"
+    lanes = "[32]"
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()
@@ -33,7 +33,8 @@ class Threads(Emitter):
         terms = sum(
             size * max(node.shape) for size, node in zip(sizes, nodes) if node.op == "matmul"
         )
-        if min(sizes) == 0 or max(sizes) > LARGEST_ARRAY or sum(sizes) + terms > LARGEST_PROGRAM:
+        reals = max(size * (1 + (node.dtype.kind == "c")) for size, node in zip(sizes, nodes))
+        if min(sizes) == 0 or reals > LARGEST_ARRAY or sum(sizes) + terms > LARGEST_PROGRAM:
             raise Unsupported("a member is too large for one thread")
 
     def prologue(self) -> None:
@@ -61,13 +62,20 @@ class Threads(Emitter):
             self.write(f"    {statement}")
 
     def load(self, pointer: str, node: Node) -> Value:
+        if node.dtype.kind == "c":
+            pairs = self.load(
+                pointer, node._replace(shape=(*node.shape, 2), dtype=real_dtype(node.dtype))
+            )
+            parts = tuple(Value(pairs.code[..., i], node.shape, pairs.dtype) for i in (0, 1))
+            return Value(parts, node.shape, node.dtype)
         a = self.constant(np.zeros(node.shape, node.dtype), node)
         names = list(a.code.flat)
         self._walk(pointer, len(names), lambda at: [*_shift(names), f"{names[-1]} = tl.load({at})"])
         return a
 
     def store(self, pointer: str, a: Value) -> None:
-        names = list(self.copy(a).code.flat)
+        parts = a.code if a.dtype.kind == "c" else [a]
+        names = list(np.stack([self.copy(part).code for part in parts], axis=-1).flat)
         self._walk(
             pointer, len(names), lambda at: [f"tl.store({at}, {names[0]}, inside)", *_shift(names)]
         )

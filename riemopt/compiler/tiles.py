@@ -6,10 +6,11 @@ hold anything: whatever sums over an axis masks it first.
 
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, Shape
+from ..arrays import Array, Shape, real_dtype
 from .emitter import Emitter, Unsupported, Value, tl_type
 from .graph import Graph, Node
 
@@ -22,62 +23,84 @@ MOST_MULTIPLICATIONS = 2**23
 _LEAST_INNER_SIDE = 16  # of tl.dot in Triton 3.6
 
 
-def _padded(n: int) -> int:
+def padded(n: int) -> int:
     return 1 << (n - 1).bit_length()
 
 
-def _entries(shape: Shape) -> int:
-    return math.prod(map(_padded, shape))
+def padded_entries(shape: Shape) -> int:
+    return math.prod(map(padded, shape))
 
 
 def _check_fits(shape: Shape, dtype: np.dtype) -> None:
-    if 0 in shape or _entries(shape) * dtype.itemsize > LARGEST_TILE_BYTES:
+    if 0 in shape or padded_entries(shape) * dtype.itemsize > LARGEST_TILE_BYTES:
         raise Unsupported(f"a {dtype} array of shape {shape} does not fit on the chip")
+
+
+def _typical_shape(graph: Graph) -> Shape:
+    """That of the largest result, or where all are scalars, of the largest argument."""
+    results = [graph.nodes[i].shape for i in graph.outputs]
+    return max(
+        results if any(results) else [node.shape for node in graph.nodes], key=padded_entries
+    )
 
 
 class Tiles(Emitter):
     def __init__(self, graph: Graph) -> None:
         super().__init__()
-        nodes = graph.walk()
-        for node in nodes:
-            _check_fits(node.shape, node.dtype)
+        held = [(self.held_shape(node.shape), node.dtype) for node in graph.walk()]
+        for shape, dtype in held:
+            _check_fits(shape, dtype)
         self._multiplications = 0
         # As few warps as hold the member in registers, since more talk through shared memory.
-        held = max(_entries(node.shape) * node.dtype.itemsize for node in nodes)
-        point = max((graph.nodes[i].shape for i in graph.outputs), key=_entries)
-        self.warps = min(8, _padded(max(1, held // 8192, _entries(point) // 512)))
+        point = self.held_shape(_typical_shape(graph))
+        parts = 1 + any(dtype.kind == "c" for _, dtype in held)
+        most = max(padded_entries(shape) * dtype.itemsize for shape, dtype in held)
+        self.warps = min(8, padded(max(1, most // 8192, parts * padded_entries(point) // 512)))
         # Tensor cores contract along rows for free. With tall matrices held transposed, xᵀy and
         # a x both do, but that wastes half of each product if there are under 16 columns.
         self._reversed = len(point) == 2 and point[0] >= point[1] > 8
 
-    def _long_axes(self, shape: Shape) -> list[int]:
+    def held_shape(self, shape: Shape) -> Shape:
+        """How much of an array is on the chip at once."""
+        return shape
+
+    def long_axes(self, shape: Shape) -> list[int]:
         """The array's axes that its tile has, in the tile's order."""
         axes = [axis for axis, n in enumerate(shape) if n != 1]
         return axes[::-1] if self._reversed else axes
 
-    def _sides(self, shape: Shape) -> list[int]:
-        return [_padded(shape[axis]) for axis in self._long_axes(shape)]
+    def sides(self, shape: Shape) -> list[int]:
+        return [padded(shape[axis]) for axis in self.long_axes(shape)]
 
     def _placed(self, code: str, axes: Sequence[int], shape: Shape) -> str:
         """A tile with these axes of `shape`, ready to broadcast against one with all of them."""
-        whole = self._long_axes(shape)
+        whole = self.long_axes(shape)
         if not axes or list(axes) == whole:
             return code
         return f"{code}[{', '.join(':' if axis in axes else 'None' for axis in whole)}]"
 
-    def _index(self, shape: Shape, axis: int) -> str:
-        return self._placed(f"tl.arange(0, {_padded(shape[axis])})", [axis], shape)
+    def index(self, shape: Shape, axis: int) -> str:
+        return self._placed(f"tl.arange(0, {padded(shape[axis])})", [axis], shape)
 
-    def _inside(self, shape: Shape, axes: Iterable[int]) -> str:
+    def inside(self, shape: Shape, axes: Iterable[int]) -> str:
         """The mask of the entries that are not padding along these axes; empty if all are."""
-        ragged = [axis for axis in axes if shape[axis] != _padded(shape[axis])]
-        return " & ".join(f"({self._index(shape, axis)} < {shape[axis]})" for axis in ragged)
+        ragged = [axis for axis in axes if shape[axis] != padded(shape[axis])]
+        return " & ".join(f"({self.index(shape, axis)} < {shape[axis]})" for axis in ragged)
 
-    def _access(self, pointer: str, shape: Shape) -> tuple[str, str]:
-        """The addresses of a C-ordered array, and their mask."""
-        axes = self._long_axes(shape)
-        offsets = [f"{self._index(shape, i)} * {math.prod(shape[i + 1 :])}" for i in axes]
-        return " + ".join([pointer, *offsets]), self._inside(shape, axes)
+    def offsets(self, shape: Shape) -> list[str]:
+        """Terms that add up to each entry's place in a C-ordered array."""
+        axes = self.long_axes(shape)
+        return [f"{self.index(shape, i)} * {math.prod(shape[i + 1 :])}" for i in axes]
+
+    def _access(self, pointer: str, a: Node | Value) -> tuple[str, str]:
+        """Addresses and their mask. A complex array has a last axis for its two parts."""
+        offsets = " + ".join(self.offsets(a.shape)) or "0"
+        mask = self.inside(a.shape, range(len(a.shape)))
+        if a.dtype.kind != "c":
+            return f"{pointer} + ({offsets})", mask
+        if self.sides(a.shape):
+            offsets, mask = f"tl.expand_dims({offsets}, -1)", mask and f"tl.expand_dims({mask}, -1)"
+        return f"{pointer} + (2 * {offsets} + tl.arange(0, 2))", mask
 
     def prologue(self) -> None:
         self.write("member = tl.program_id(0).to(tl.int64)")
@@ -85,14 +108,19 @@ class Tiles(Emitter):
     def any_member(self, flags: str) -> str:
         return flags
 
-    def load(self, pointer: str, node: Node) -> Value:
-        addresses, mask = self._access(pointer, node.shape)
-        code = f"tl.load({addresses}, {mask}, 0)" if mask else f"tl.load({addresses})"
-        return Value(self.let(code), node.shape, node.dtype)
+    def load(self, pointer: str, node: Any) -> Value:
+        addresses, mask = self._access(pointer, node)
+        code = self.let(f"tl.load({addresses}, {mask}, 0)" if mask else f"tl.load({addresses})")
+        if node.dtype.kind != "c":
+            return Value(code, node.shape, node.dtype)
+        parts = [self.let(f"tl.split({code})[{i}]") for i in (0, 1)]
+        halves = tuple(Value(part, node.shape, real_dtype(node.dtype)) for part in parts)
+        return Value(halves, node.shape, node.dtype)
 
     def store(self, pointer: str, a: Value) -> None:
-        addresses, mask = self._access(pointer, a.shape)
-        self.write(f"tl.store({addresses}, {a.code}, {mask or None})")
+        addresses, mask = self._access(pointer, a)
+        code = f"tl.join({a.code[0].code}, {a.code[1].code})" if a.dtype.kind == "c" else a.code
+        self.write(f"tl.store({addresses}, {code}, {mask or None})")
 
     def number(self, name: str, node: Node) -> Value:
         return Value(name, (), node.dtype)
@@ -101,25 +129,28 @@ class Tiles(Emitter):
         if array.size == 1:
             code = self.scalar(array.item(), node.dtype)
         elif array.ndim == 2 and min(array.shape) > 1 and (array == np.eye(*array.shape)).all():
-            row, column = (self._index(node.shape, axis) for axis in (0, 1))
+            row, column = (self.index(node.shape, axis) for axis in (0, 1))
             code = f"({row} == {column}).to({tl_type(node.dtype)})"
         else:
-            self.constants.append(array)
-            return self.load(f"constant{len(self.constants) - 1}", node)
+            return self.stored(array, node)
         return Value(self.let(code), node.shape, node.dtype)
 
+    def stored(self, array: np.ndarray, node: Node) -> Value:
+        self.constants.append(array)
+        return self.load(f"constant{len(self.constants) - 1}", node)
+
     def map(self, template: str, shape: Shape, dtype: np.dtype, *operands: Value) -> Value:
-        codes = [self._placed(a.code, self._long_axes(a.shape), shape) for a in operands]
+        codes = [self._placed(a.code, self.long_axes(a.shape), shape) for a in operands]
         return Value(self.let(template.format(*codes)), shape, dtype)
 
     def _masked(self, a: Value, axes: Iterable[int], fill: float = 0) -> Value:
-        mask = self._inside(a.shape, axes)
+        mask = self.inside(a.shape, axes)
         code = f"tl.where({mask}, {a.code}, {self.scalar(fill, a.dtype)})"
         return a._replace(code=self.let(code)) if mask else a
 
     def _reduced(self, function: str, code: str, shape: Shape, axes: Sequence[int]) -> str:
-        places = [i for i, axis in enumerate(self._long_axes(shape)) if axis in axes]
-        if places and len(places) == len(self._long_axes(shape)):
+        places = [i for i, axis in enumerate(self.long_axes(shape)) if axis in axes]
+        if places and len(places) == len(self.long_axes(shape)):
             return self.let(f"{function}({code})")
         for place in reversed(places):
             code = self.let(f"{function}({code}, {place})")
@@ -142,12 +173,12 @@ class Tiles(Emitter):
 
     def emit_matmul(self, node: Node, a: Value, b: Value) -> Value:
         rank = len(node.shape)
-        self._multiplications += _entries(node.shape) * _padded(a.shape[-1])
+        self._multiplications += padded_entries(node.shape) * padded(a.shape[-1])
         if self._multiplications > MOST_MULTIPLICATIONS:
             raise Unsupported("its matrix products are too large for one kernel")
         if rank == 2 and node.dtype.kind == "f" and min(*a.shape, *b.shape) > 1:
             left, right = self._masked(a, [1]).code, self._masked(b, [0]).code
-            return Value(self._dot(left, right, _padded(b.shape[0]), node), node.shape, node.dtype)
+            return Value(self._dot(left, right, padded(b.shape[0]), node), node.shape, node.dtype)
         shape = (*node.shape[:-1], a.shape[-1], b.shape[-1])
         _check_fits(shape, node.dtype)
         a, b = a._replace(shape=(*a.shape, 1)), b._replace(shape=(*b.shape[:-2], 1, *b.shape[-2:]))
@@ -157,7 +188,7 @@ class Tiles(Emitter):
     def _dot(self, left: str, right: str, inner: int, node: Node) -> str:
         if self._reversed:
             left, right = right, left
-        rows, columns = self._sides(node.shape)
+        rows, columns = self.sides(node.shape)
         if inner >= 8:
             # A product leaves each thread columns 2t and 2t + 1 of every 8, and takes t and t + 4.
             # Reordering the inner axis of both operands to suit saves moving them between threads.
@@ -194,8 +225,8 @@ class Tiles(Emitter):
         return leading, self.let(f"{code} - {leading}")
 
     def emit_transpose(self, node: Node, a: Value) -> Value:
-        axes = self._long_axes(a.shape)
-        order = [axes.index(node.attr[axis]) for axis in self._long_axes(node.shape)]
+        axes = self.long_axes(a.shape)
+        order = [axes.index(node.attr[axis]) for axis in self.long_axes(node.shape)]
         code = a.code if order == sorted(order) else self.let(f"tl.permute({a.code}, {order})")
         return Value(code, node.shape, node.dtype)
 
@@ -205,21 +236,21 @@ class Tiles(Emitter):
             return a._replace(shape=node.shape)
         # Where each entry of the result lies in the flattened tile, padding and all.
         order = slice(None, None, -1 if self._reversed else 1)
-        places: Array = np.ravel_multi_index(np.indices(before)[order], self._sides(a.shape))
-        places = np.pad(places.reshape(after), [(0, _padded(n) - n) for n in after])
+        places: Array = np.ravel_multi_index(np.indices(before)[order], self.sides(a.shape))
+        places = np.pad(places.reshape(after), [(0, padded(n) - n) for n in after])
         places = (places.T if self._reversed else places).astype(np.int32).ravel()
-        flat = f"tl.reshape({a.code}, [{math.prod(self._sides(a.shape))}])"
-        if not np.array_equal(places, np.arange(math.prod(self._sides(a.shape)))):
+        flat = f"tl.reshape({a.code}, [{math.prod(self.sides(a.shape))}])"
+        if not np.array_equal(places, np.arange(math.prod(self.sides(a.shape)))):
             index = self.constant(places, node._replace(shape=places.shape, dtype=places.dtype))
             flat = f"tl.gather({flat}, {index.code}, 0)"
         return Value(
-            self.let(f"tl.reshape({flat}, {self._sides(node.shape)})"), node.shape, node.dtype
+            self.let(f"tl.reshape({flat}, {self.sides(node.shape)})"), node.shape, node.dtype
         )
 
     def emit_broadcast(self, node: Node, a: Value) -> Value:
-        if not self._sides(node.shape):
+        if not self.sides(node.shape):
             return a._replace(shape=node.shape)
-        return self.map(f"tl.broadcast_to({{}}, {self._sides(node.shape)})", node.shape, a.dtype, a)
+        return self.map(f"tl.broadcast_to({{}}, {self.sides(node.shape)})", node.shape, a.dtype, a)
 
     def _gathered(self, a: Value, axis: int, span: range) -> Value:
         """Entries `span` along an axis. Those outside of the array come out as anything."""
@@ -227,13 +258,13 @@ class Tiles(Emitter):
         if span == range(a.shape[axis]) or a.shape[axis] == 1:
             return a
         if len(span) == 1:
-            code = f"tl.where({self._index(a.shape, axis)} == {span.start}, {a.code}, 0)"
+            code = f"tl.where({self.index(a.shape, axis)} == {span.start}, {a.code}, 0)"
             code = self._reduced("tl.sum", code, a.shape, [axis])
             return Value(self.let(f"{code}.to({tl_type(a.dtype)})"), shape, a.dtype)
-        index = f"{span.start} + {span.step} * {self._index(shape, axis)}"
+        index = f"{span.start} + {span.step} * {self.index(shape, axis)}"
         index = f"tl.minimum(tl.maximum({index}, 0), {a.shape[axis] - 1})"
-        index = f"tl.broadcast_to({index}, {self._sides(shape)})"
-        code = f"tl.gather({a.code}, {index}, {self._long_axes(shape).index(axis)})"
+        index = f"tl.broadcast_to({index}, {self.sides(shape)})"
+        code = f"tl.gather({a.code}, {index}, {self.long_axes(shape).index(axis)})"
         return Value(self.let(code), shape, a.dtype)
 
     def emit_slice(self, node: Node, a: Value) -> Value:
@@ -245,7 +276,7 @@ class Tiles(Emitter):
         axis, start, whole = node.attr, 0, parts[0]
         for part in parts:
             moved = self._gathered(part, axis, range(-start, node.shape[axis] - start))
-            choice = f"tl.where({self._index(node.shape, axis)} < {start}, {{}}, {{}})"
+            choice = f"tl.where({self.index(node.shape, axis)} < {start}, {{}}, {{}})"
             whole = self.map(choice, node.shape, node.dtype, whole, moved) if start else moved
             start += part.shape[axis]
         return whole

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..arrays import Array, Shape, tiny
-from ..compiler import StandIn, constant_like
+from ..arrays import Array, Shape, epsilon, real_dtype, tiny
+from ..compiler import StandIn, constant_like, when
 from ..compiler.operations import total_product
 from ..trees import spread
 
@@ -16,9 +16,14 @@ def hermitian_part(a: Array) -> Array:
     return 0.5 * (a + adjoint(a))
 
 
+def skew_part(a: Array) -> Array:
+    return 0.5 * (a - adjoint(a))
+
+
 def gram(a: Array) -> Array:
     """aᴴa. Given one array twice, NumPy takes a route that is slower for small matrices."""
-    return adjoint(a) @ (a.copy() if isinstance(a, np.ndarray) and a.shape[-1] <= 64 else a)
+    twin = isinstance(a, np.ndarray) and a.dtype.kind == "f" and a.shape[-1] <= 64
+    return adjoint(a) @ (a.copy() if twin else a)
 
 
 def rough_product(a: Array, b: Array) -> Array:
@@ -30,18 +35,40 @@ def rough_product(a: Array, b: Array) -> Array:
 
 def inner(u: Array, v: Array) -> Array:
     """Re sum(conj(u) v) for each member."""
-    u = u.conj() if u.dtype.kind == "c" else u
-    return ((u * v).sum() if isinstance(u, StandIn) else total_product(u, v)).real
+    if isinstance(u, StandIn):
+        return (u.conj() * v).sum().real
+    if u.dtype.kind == "c":  # the same as for twice as many real numbers
+        u, v = (a if a.flags.c_contiguous else a.copy(order="C") for a in (u, v))
+        u, v = u.view(real_dtype(u.dtype)), v.view(real_dtype(v.dtype))
+    return total_product(u, v)
 
 
 def largest(a: Array) -> Array:
-    """The largest magnitude among each member's entries."""
-    return abs(a).max(axis=None if isinstance(a, StandIn) else tuple(range(1, a.ndim)))
+    """The largest magnitude among each member's real and imaginary parts."""
+    sizes = np.maximum(abs(a.real), abs(a.imag)) if a.dtype.kind == "c" else abs(a)
+    return sizes.max(axis=None if isinstance(a, StandIn) else tuple(range(1, a.ndim)))
+
+
+def normalized(a: Array) -> Array:
+    """`a` scaled so that its largest entry is about 1, unless it is 0."""
+    return scaled(1 / _safe_size(a), a)
+
+
+def _safe_size(a: Array) -> Array:
+    return np.minimum(np.maximum(largest(a), tiny(a)), 1 / tiny(a))
 
 
 def norm(a: Array) -> Array:
-    """The Frobenius norm, scaled first so that no square overflows or underflows."""
-    size = np.minimum(np.maximum(largest(a), tiny(a)), 1 / tiny(a))
+    """The Frobenius norm, at any scale."""
+    if isinstance(a, StandIn) and a.trace.capture:  # a user's callback, which cannot branch
+        return _scaled_norm(None, a)
+    square = inner(a, a)
+    lost = (square < tiny(a) / epsilon(a)) | (square == np.inf)
+    return when(lost, _scaled_norm, np.sqrt(square), a)
+
+
+def _scaled_norm(_: Array, a: Array) -> Array:
+    size = _safe_size(a)
     a = scaled(1 / size, a)
     return size * np.sqrt(inner(a, a))
 
@@ -51,8 +78,22 @@ def scaled(factor: Array, a: Array) -> Array:
     return spread(factor, a) * a
 
 
+def nan_unless(condition: Array, a: Array) -> Array:
+    """`a`, with NaN in every entry of the members where the condition fails."""
+    real = real_dtype(a.dtype).type
+    return scaled(np.where(condition, real(1), real(np.nan)), a)
+
+
+def trace(a: Array) -> Array:
+    return np.trace(a) if isinstance(a, StandIn) else np.trace(a, axis1=1, axis2=2)
+
+
+def diagonal(a: Array) -> Array:
+    return np.diagonal(a) if isinstance(a, StandIn) else np.diagonal(a, axis1=1, axis2=2)
+
+
 def eye_like(a: Array) -> Array:
-    """The identity of the size of a's rows."""
+    """The identity with as many columns as `a`."""
     return constant_like(a, _eye, a.shape[-1], a.dtype)
 
 

@@ -1,11 +1,11 @@
 """What every manifold offers, and the formulas that a new one supplies."""
 
 import abc
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from ..arrays import Array, Shape, epsilon
+from ..arrays import Array, Shape, epsilon, whole_number
 from ..linalg import basics
 from . import batching
 
@@ -18,6 +18,9 @@ class Manifold(abc.ABC):
     axis or none, and solvers call them directly. The defaults are those of a submanifold of a flat
     space with the metric Re tr(uᴴv). A subclass is a frozen dataclass: kernels are cached by it.
     """
+
+    field = "real"
+    _choices: ClassVar[dict[str, tuple[str, ...]]] = {"field": ("real", "complex")}
 
     @property
     @abc.abstractmethod
@@ -36,40 +39,75 @@ class Manifold(abc.ABC):
 
         `rng` is a seed or a NumPy `Generator`.
         """
-        return self.nearest_point(batching.gaussian_points(self, batch, rng, dtype, device))
+        gaussian = batching.gaussian_points(self, batch, rng, dtype, device)
+        return batching.call(self, "_uniform_point", "a", gaussian)
 
     def random_tangent(self, x: Array, *, rng: Any = None) -> Array:
         """A tangent vector of norm 1 at each x, in a uniformly drawn direction."""
         x = batching.checked_array(self, "x", x)
-        return batching.call(self, "_unit_tangent", x=x, a=batching.gaussian_like(x, rng))
+        return batching.call(self, "_unit_tangent", "x a", x, batching.gaussian_like(x, rng))
 
     def contains(self, x: Array) -> Array:
         """For each member, whether x is on the manifold to half the digits of its dtype."""
-        return batching.call(self, "_contains", x=x)
+        return batching.call(self, "_contains", "x", x)
 
     def nearest_point(self, a: Array) -> Array:
         """A point of the manifold that is nearest to the ambient array `a`."""
-        return batching.call(self, "_nearest_point", a=a)
+        return batching.call(self, "_nearest_point", "a", a)
 
     def project(self, x: Array, a: Array) -> Array:
         """The orthogonal projection of the ambient array `a` onto the tangent space at x."""
-        return batching.call(self, "_project", x=x, a=a)
+        return batching.call(self, "_project", "x a", x, a)
 
     def inner(self, x: Array, u: Array, v: Array) -> Array:
         """The inner product of tangent vectors at x: one real number for each member."""
-        return batching.call(self, "_inner", x=x, u=u, v=v)
+        return batching.call(self, "_inner", "x u v", x, u, v)
 
     def norm(self, x: Array, v: Array) -> Array:
         """The length of a tangent vector at x."""
-        return batching.call(self, "_norm", x=x, v=v)
+        return batching.call(self, "_norm", "x v", x, v)
 
     def retract(self, x: Array, v: Array) -> Array:
         """The point that the retraction reaches from x along the tangent vector v."""
-        return batching.call(self, "_retract", x=x, v=v)
+        return batching.call(self, "_retract", "x v", x, v)
+
+    def inverse_retract(self, x: Array, y: Array) -> Array:
+        """The tangent vector at x that `retract` takes to y, or NaN if there is none."""
+        return batching.call(self, "_inverse_retract", "x y", x, y)
+
+    def exp(self, x: Array, v: Array) -> Array:
+        """Where the geodesic that leaves x with velocity v is at time 1."""
+        return batching.call(self, "_exp", "x v", x, v)
+
+    def log(self, x: Array, y: Array) -> Array:
+        """A shortest tangent vector at x that `exp` takes to y, or NaN if there is none."""
+        return batching.call(self, "_log", "x y", x, y)
+
+    def dist(self, x: Array, y: Array) -> Array:
+        """The length of a shortest curve from x to y, or NaN if there is none."""
+        return batching.call(self, "_dist", "x y", x, y)
+
+    def parallel_transport(self, x: Array, direction: Array, v: Array) -> Array:
+        """The tangent vector v at x, carried along the geodesic to `exp(x, direction)`."""
+        return batching.call(self, "_parallel_transport", "x direction v", x, direction, v)
 
     def transport(self, x: Array, y: Array, v: Array) -> Array:
         """The tangent vector v at x, taken to y by the cheap transport that solvers use."""
-        return batching.call(self, "_transport", x=x, y=y, v=v)
+        return batching.call(self, "_transport", "x y v", x, y, v)
+
+    def _check_options(self, *sizes: str) -> None:
+        """Check the named sizes, and the options in `_choices`."""
+        for name in sizes:
+            object.__setattr__(self, name, whole_number(name, getattr(self, name), 1))
+        for name, choices in self._choices.items():
+            if not isinstance(value := getattr(self, name), str) or value not in choices:
+                expected = ", ".join(map(repr, choices))
+                raise ValueError(f"{name} is {value!r}; expected one of {expected}")
+
+    @property
+    def _reals(self) -> int:
+        """How many real numbers an entry is."""
+        return 2 if self.field == "complex" else 1
 
     # Formulas
 
@@ -96,6 +134,13 @@ class Manifold(abc.ABC):
         """The Riemannian gradient, and the `bend`: what `_hessian` needs to know of `egrad`."""
         return self._project(x, egrad), egrad
 
+    def _length(self, x: Array) -> Array | float:
+        """The distance that counts as large at x, which relative tolerances refer to."""
+        return 1.0
+
+    def _uniform_point(self, gaussian: Array) -> Array:
+        return self._nearest_point(gaussian)
+
     def _contains(self, x: Array) -> Array:
         return self._defect(x) <= epsilon(x) ** 0.5
 
@@ -106,11 +151,26 @@ class Manifold(abc.ABC):
         return basics.norm(v)
 
     def _unit_tangent(self, x: Array, a: Array) -> Array:
-        v = self._project(x, a)
+        v = self._project(x, self._project(x, a))  # twice, in case the first left very little
         return basics.scaled(1 / np.sqrt(self._inner(x, v, v)), v) if self.dim else 0 * v
 
     def _retract(self, x: Array, v: Array) -> Array:
         return self._nearest_point(x + v)
+
+    def _inverse_retract(self, x: Array, y: Array) -> Array:
+        raise NotImplementedError(f"{self} has no inverse_retract")
+
+    def _exp(self, x: Array, v: Array) -> Array:
+        raise NotImplementedError(f"{self} has no exp")
+
+    def _log(self, x: Array, y: Array) -> Array:
+        raise NotImplementedError(f"{self} has no log, and so no dist")
+
+    def _dist(self, x: Array, y: Array) -> Array:
+        return self._norm(x, self._log(x, y))
+
+    def _parallel_transport(self, x: Array, direction: Array, v: Array) -> Array:
+        raise NotImplementedError(f"{self} has no parallel_transport")
 
     def _step(self, x: Array, v: Array) -> Array:
         """`_retract`, for a v that is known to be tangent and no longer than `_reach`."""

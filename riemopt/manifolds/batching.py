@@ -1,5 +1,6 @@
 """Between users' arrays and a manifold's formulas: checks, batch axes, devices and random draws."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -14,50 +15,88 @@ from ..arrays import (
     device_of,
     namespace,
     parse_device,
+    real_dtype,
     whole_number,
     working_on,
 )
-from ..compiler import StandIn, fused
+from ..compiler import StandIn, compiling, fused, shortcuts
+from ..compiler.fusion import wanted
+
+_CPU_CHUNK_BYTES = 2**18
+"""Of one argument. A formula's temporaries then stay in the cache."""
+
+
+def point_dtype(manifold: Any, dtype: np.dtype) -> np.dtype:
+    """The dtype of this precision that the manifold's points have."""
+    return np.promote_types(dtype, np.complex64) if manifold.field == "complex" else dtype
 
 
 def checked_array(manifold: Any, name: str, value: object) -> Array:
-    """`value` as an array of floats that ends in the shape of a point."""
+    """`value` as an array of the manifold's field that ends in the shape of a point."""
     a = value if isinstance(value, StandIn) else as_floats(name, value)
     if a.shape[max(0, a.ndim - len(manifold.shape)) :] != manifold.shape:
         raise ValueError(
             f"{name} has shape {a.shape}; expected one that ends in {manifold.shape} for {manifold}"
         )
-    if a.dtype.kind == "c":
+    if a.dtype.kind == "c" and manifold.field == "real":
         raise TypeError(f"{name} has dtype {a.dtype}; expected real numbers for {manifold}")
-    return a
+    if a.dtype.kind == "c" or manifold.field == "real":
+        return a
+    with working_on(device_of(a)):
+        return a.astype(point_dtype(manifold, a.dtype))
 
 
-def call(manifold: Any, formula: str, **given: object) -> Array:
-    """Run a formula on arrays with any batch axes."""
-    arrays = {name: checked_array(manifold, name, a) for name, a in given.items()}
-    rank = len(manifold.shape)
-    if traced := [a for a in arrays.values() if isinstance(a, StandIn)]:
-        if any(a.ndim != rank for a in arrays.values()):
-            traced[0].trace.refuse("it gives a manifold's method several points at once")
-        return getattr(manifold, formula)(*map(traced[0].trace.lift, arrays.values()))
-    device = common_device(arrays.items())
+def call(manifold: Any, formula: str, names: str, *given: Any) -> Array:
+    """Run a formula on arrays with any batch axes. `names` are theirs, with spaces between."""
+    key = shortcuts.layout((manifold, formula), given)
+    if key is not None and (result := shortcuts.repeat(key, given)) is not None:
+        return result
+    named = [(name, checked_array(manifold, name, a)) for name, a in zip(names.split(), given)]
+    arrays, rank = [a for _, a in named], len(manifold.shape)
+    dtype = np.result_type(*(a.dtype for a in arrays))
+    if traced := [a for a in arrays if isinstance(a, StandIn)]:
+        trace = traced[0].trace
+        if any(a.ndim != rank for a in arrays):
+            trace.refuse("it gives a manifold's method several points at once")
+        return getattr(manifold, formula)(*(trace.lift(a).astype(dtype) for a in arrays))
+    common_device(named)
+    device = device_of(arrays[0])
     try:
-        batch = np.broadcast_shapes(*(a.shape[: a.ndim - rank] for a in arrays.values()))
+        batch = np.broadcast_shapes(*(a.shape[: a.ndim - rank] for a in arrays))
     except ValueError:
-        shapes = ", ".join(f"{name} has shape {a.shape}" for name, a in arrays.items())
+        shapes = ", ".join(f"{name} has shape {a.shape}" for name, a in named)
         raise ValueError(f"{shapes}; expected batch axes that broadcast") from None
-    dtype = np.result_type(*(a.dtype for a in arrays.values()))
-    with working_on(CPU if device is None else device):
-        flat = [
-            _one_axis(a.astype(dtype, copy=False), batch, manifold.shape) for a in arrays.values()
-        ]
-        result = _formula(manifold, formula, *flat)
-        return result.reshape(batch + result.shape[1:])
+    frequent = key is not None and wanted() is None and shortcuts.is_frequent(key)
+    with working_on(device), compiling(True) if frequent else contextlib.nullcontext():
+        flat = [_one_axis(a.astype(dtype, copy=False), batch, manifold.shape) for a in arrays]
+        result = (
+            _in_chunks(manifold, formula, flat)
+            if device == CPU
+            else _formula(manifold, formula, *flat)
+        )
+        shape = batch + result.shape[1:]
+        if key is not None:
+            shortcuts.remember(key, given, _formula.__wrapped__, (manifold, formula, *flat), shape)  # type: ignore[attr-defined]
+        return result.reshape(shape)
 
 
 @fused
 def _formula(manifold: Any, name: str, *arrays: Array) -> Array:
     return getattr(manifold, name)(*arrays)
+
+
+def _in_chunks(manifold: Any, name: str, arrays: list[Array]) -> Array:
+    members = len(arrays[0])
+    size = max(1, _CPU_CHUNK_BYTES // (math.prod(manifold.shape) * arrays[0].itemsize))
+    with compiling(bool(wanted())):
+        first = _formula(manifold, name, *(a[:size] for a in arrays))
+        if members <= size:
+            return first
+        result = np.empty((members, *first.shape[1:]), first.dtype)
+        result[:size] = first
+        for i in range(size, members, size):
+            result[i : i + size] = _formula(manifold, name, *(a[i : i + size] for a in arrays))
+    return result
 
 
 def _one_axis(a: Array, batch: Shape, shape: Shape) -> Array:
@@ -68,9 +107,11 @@ def _one_axis(a: Array, batch: Shape, shape: Shape) -> Array:
 def gaussian_points(manifold: Any, batch: Any, rng: Any, dtype: Any, device: str) -> Array:
     axes = tuple(whole_number("batch", n, 0) for n in (batch if np.iterable(batch) else [batch]))
     dtype = np.dtype(np.float64 if dtype is None else dtype)
-    if dtype.char not in "fd":
-        raise TypeError(f"dtype is {dtype}; expected float32 or float64 for {manifold}")
-    return _gaussian(axes + manifold.shape, dtype, parse_device(device), rng)
+    if dtype.char not in ("fd" if manifold.field == "real" else "fdFD"):
+        raise TypeError(
+            f"dtype is {dtype}; expected {manifold.field} single or double precision for {manifold}"
+        )
+    return _gaussian(axes + manifold.shape, point_dtype(manifold, dtype), parse_device(device), rng)
 
 
 def gaussian_like(a: Array, rng: Any) -> Array:
@@ -79,8 +120,12 @@ def gaussian_like(a: Array, rng: Any) -> Array:
 
 def _gaussian(shape: Shape, dtype: np.dtype, device: int, rng: Any) -> Array:
     generator = np.random.default_rng(rng)
+    reals = (*shape[:-1], shape[-1] * (2 if dtype.kind == "c" else 1))
     if device == CPU:
-        return generator.standard_normal(shape, dtype)
+        return generator.standard_normal(reals, real_dtype(dtype)).view(dtype)
     with working_on(device):
-        seed = int(generator.integers(2**63))
-        return namespace(device).random.RandomState(seed).standard_normal(shape, dtype)
+        cupy = namespace(device)
+        # Philox needs no setting up, where the default generator takes milliseconds.
+        method = cupy.cuda.curand.CURAND_RNG_PSEUDO_PHILOX4_32_10
+        source = cupy.random.RandomState(int(generator.integers(2**63)), method)
+        return source.standard_normal(reals, real_dtype(dtype)).view(dtype)

@@ -1,41 +1,43 @@
 """What the manifolds of matrices with orthonormal columns have in common."""
 
 import abc
-import dataclasses
 import math
+from typing import ClassVar
 
 import numpy as np
 
-from ..arrays import Array, Shape, whole_number
-from ..linalg.basics import adjoint, inner
-from ..linalg.polar import gram_excess, orthonormalize, polar_factor, polish
+from ..arrays import Array
+from ..linalg.basics import adjoint
+from ..linalg.orthonormal import measured
+from ..linalg.polar import orthonormalize, polar_factor, polish
 from .base import Manifold
+from .retractions import RETRACTIONS
 
 
-@dataclasses.dataclass(frozen=True)
 class Frames(Manifold):
-    """Points are n x k matrices with xᵀx = I. The retraction is the polar factor of x + v."""
+    """Points are n x k matrices with xᴴx = I.
+
+    Normal vectors are x s, for the s that `_normal_part` keeps. So the projection is
+    P(a) = a - x normal(xᴴa), and the Hessian is P(ehess - v normal(xᴴ egrad)) (Boumal, An
+    Introduction to Optimization on Smooth Manifolds, 2023, sections 7.3 and 9.16).
+    """
 
     n: int
-    k: int
+    retraction: str
 
-    def __post_init__(self) -> None:
-        for name in ("n", "k"):
-            object.__setattr__(self, name, whole_number(name, getattr(self, name), 1))
-        if self.k > self.n:
-            raise ValueError(f"k is {self.k}; expected at most n, which is {self.n}")
+    _choices: ClassVar = {**Manifold._choices, "retraction": ("polar", "qr", "exp", "cayley")}
 
-    @property
-    def shape(self) -> Shape:
-        return (self.n, self.k)
+    @abc.abstractmethod
+    def _normal_part(self, s: Array) -> Array: ...
+
+    def _check_options(self, *sizes: str) -> None:
+        super()._check_options(*sizes)
+        if self.shape[1] > self.n:
+            raise ValueError(f"k is {self.shape[1]}; expected at most n, which is {self.n}")
 
     @property
     def _reach(self) -> float:
-        return math.sqrt(self.k)
-
-    @abc.abstractmethod
-    def _normal_part(self, s: Array) -> Array:
-        """The part of a k x k matrix s for which x s is normal to the tangent space at x."""
+        return math.sqrt(self.shape[1])
 
     def _gradient(self, x: Array, egrad: Array) -> tuple[Array, Array]:
         bend = self._normal_part(adjoint(x) @ egrad)
@@ -48,14 +50,29 @@ class Frames(Manifold):
         return self._project(x, ehess - v @ bend)
 
     def _defect(self, x: Array) -> Array:
-        excess = gram_excess(x)
-        return np.sqrt(inner(excess, excess) / self.k)
+        return np.sqrt(measured(x).error / self.shape[1])
 
     def _nearest_point(self, a: Array) -> Array:
         return polar_factor(a)
 
-    def _step(self, x: Array, v: Array) -> Array:
-        return orthonormalize(x + v, 1.0)  # (x + v)ᵀ(x + v) = I + vᵀv
-
     def _repair(self, x: Array) -> Array:
         return polish(x)
+
+    def _retract(self, x: Array, v: Array) -> Array:
+        return (
+            self._exp(x, v)
+            if self.retraction == "exp"
+            else RETRACTIONS[self.retraction].forward(x, v)
+        )
+
+    def _inverse_retract(self, x: Array, y: Array) -> Array:
+        return (
+            self._log(x, y)
+            if self.retraction == "exp"
+            else RETRACTIONS[self.retraction].backward(x, y)
+        )
+
+    def _step(self, x: Array, v: Array) -> Array:
+        if self.retraction == "polar":
+            return orthonormalize(x + v, 1.0)  # (x + v)ᴴ(x + v) = I + vᴴv
+        return Frames._retract(self, x, v)

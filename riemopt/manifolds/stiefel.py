@@ -1,21 +1,58 @@
 """The Stiefel manifold."""
 
-from ..arrays import Array
+import dataclasses
+from typing import Any
+
+from ..arrays import Array, Shape
 from ..linalg.basics import hermitian_part
+from . import stiefel_geodesics
 from .frames import Frames
+from .orthogonal import Orthogonal
+from .sphere import Sphere
+from .unitary import Unitary
 
 
+@dataclasses.dataclass(frozen=True)
 class Stiefel(Frames):
-    """The n x k matrices with orthonormal columns, with the metric tr(uᵀv).
+    """The n x k matrices with orthonormal columns, with the metric Re tr(uᴴv).
 
-    A tangent vector v at x has xᵀv skew-symmetric. With sym(a) = (a + aᵀ) / 2, the projection is
-    P(a) = a - x sym(xᵀa) and the Hessian is P(ehess - v sym(xᵀ egrad)) (Boumal, An Introduction to
-    Optimization on Smooth Manifolds, 2023, section 7.3).
+    A tangent vector v at x has xᴴv skew-Hermitian. With 1 < k < n, `log` and `dist` have no closed
+    form: they are NaN unless shooting finds a geodesic that is provably the shortest.
     """
+
+    n: int
+    k: int
+    field: str = "real"
+    retraction: str = "polar"
+
+    def __post_init__(self) -> None:
+        self._check_options("n", "k")
+
+    @property
+    def shape(self) -> Shape:
+        return (self.n, self.k)
 
     @property
     def dim(self) -> int:
-        return self.n * self.k - self.k * (self.k + 1) // 2
+        hermitian = self.k * (self.k + 1) // 2 if self.field == "real" else self.k**2
+        return self._reals * self.n * self.k - hermitian
 
     def _normal_part(self, s: Array) -> Array:
         return hermitian_part(s)
+
+    @property
+    def _twin(self) -> Any:
+        """The same manifold under another name, with closed forms, if there is one."""
+        if self.k == self.n:
+            return Orthogonal(self.n) if self.field == "real" else Unitary(self.n)
+        return Sphere(self.n, self.field) if self.k == 1 else None
+
+    def _exp(self, x: Array, v: Array) -> Array:
+        return self._twin._exp(x, v) if self._twin else stiefel_geodesics.exp(x, v)
+
+    def _log(self, x: Array, y: Array) -> Array:
+        return self._twin._log(x, y) if self._twin else stiefel_geodesics.log(x, y)
+
+    def _parallel_transport(self, x: Array, direction: Array, v: Array) -> Array:
+        transport = self._twin._parallel_transport if self._twin else stiefel_geodesics.transport
+        return transport(x, direction, v)

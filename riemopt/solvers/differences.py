@@ -18,7 +18,11 @@ class Nearby(NamedTuple):
 
 def nearby(manifold: Manifold, x: Array, v: Array) -> Nearby:
     """A step of sqrt(eps) leaves the manifold by eps, so it needs no retraction."""
-    step = epsilon(x) ** 0.5 / np.sqrt(np.maximum(manifold._inner(x, v, v), tiny(x)))
+    step = (
+        epsilon(x) ** 0.5
+        * manifold._length(x)
+        / np.sqrt(np.maximum(manifold._inner(x, v, v), tiny(x)))
+    )
     return Nearby(x + scaled(step, v), step)
 
 

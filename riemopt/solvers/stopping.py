@@ -49,7 +49,10 @@ def examine(state: State, objective: Objective, limits: Limits) -> State:
 
 @fused
 def _probe_point(manifold: Manifold, x: Array) -> Nearby:
-    return nearby(manifold, x, manifold._unit_tangent(x, noise_like(x)))
+    v = manifold._project(x, noise_like(x))
+    return nearby(
+        manifold, x, scaled(1 / np.maximum(np.sqrt(manifold._inner(x, v, v)), tiny(x)), v)
+    )
 
 
 @fused
@@ -62,7 +65,9 @@ def _verdict(state: State, manifold: Manifold, limits: Limits, near: Nearby, egr
     curvature, floor = np.where(known, curvature, 0), np.where(known, 10 * epsilon(size) * terms, 0)
 
     norm, stuck = point.grad_norm * unit, state.status == STUCK
-    goal = np.maximum(limits.rtol * curvature, 0.1 * limits.leniency * floor)
+    goal = np.maximum(
+        limits.rtol * curvature * manifold._length(point.x), 0.1 * limits.leniency * floor
+    )
     spent = (stuck | (state.records.idle >= _PATIENCE)) & (norm <= floor)
     shrunk = (terms < _RESCALE_BELOW) & (terms > 0) & (unit < 1 / tiny(unit))
     status = np.full_like(state.status, RUNNING)

@@ -1,6 +1,7 @@
 """The Riemannian trust-region method."""
 
 import dataclasses
+import math
 
 import numpy as np
 
@@ -37,7 +38,9 @@ class TrustRegion(Solver):
 
     def start(self, manifold: Manifold, point: Point) -> Array:
         """The memory is the radius."""
-        return np.full_like(point.square, 0.5 * manifold._reach)
+        reach = manifold._reach
+        radius = 0.5 * reach if math.isfinite(reach) else manifold._length(point.x)
+        return np.zeros_like(point.square) + radius
 
     def plan(self, manifold: Manifold, state: State, limits: Limits) -> tuple[Point, Goal]:
         square, gauge = state.point.square, state.gauge

@@ -1,0 +1,57 @@
+"""Launches a function's kernel again in a few microseconds, for calls that look like a past one."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from ..arrays import Array, Shape, is_cupy
+from .emitter import Unsupported
+from .fusion import COMPILE_FROM_MEMBERS, kernel_for, wanted
+from .packing import Arguments
+
+COMPILE_FROM_CALLS = 16
+"""A small call is compiled when it has been made this often with arrays of the same shapes."""
+
+_REMEMBERED = 4096
+_known: dict[Hashable, Any] = {}  # a shortcut, or a count of calls
+
+
+def layout(name: Hashable, arrays: Sequence[Any]) -> Hashable | None:
+    """All that a call's checks and its kernel depend on, if it is a call on the GPU."""
+    key = [name]
+    for a in arrays:
+        if not is_cupy(a):
+            return None
+        key += (a.shape, a.strides, a.dtype, a.data.device_id)
+    return tuple(key)
+
+
+def repeat(key: Hashable, arrays: Sequence[Array]) -> Array | None:
+    """The result, if there is a shortcut that these arrays can take."""
+    shortcut = _known.get(key)
+    return shortcut(arrays) if callable(shortcut) and wanted() is not False else None
+
+
+def is_frequent(key: Hashable) -> bool:
+    """Count a call that took no shortcut. Whether there have been enough to compile it."""
+    if len(_known) >= _REMEMBERED:
+        _known.clear()
+    calls = _known.get(key, 0)
+    if callable(calls):
+        return True
+    _known[key] = calls + 1
+    return calls + 1 >= COMPILE_FROM_CALLS
+
+
+def remember(
+    key: Hashable, given: Sequence[Array], function: Callable, arguments: tuple, shape: Shape
+) -> None:
+    """Keep the launch of `function(*arguments)`, if it read the given arrays where they lie."""
+    packed = Arguments(arguments)
+    if wanted() is False or packed.members < (1 if wanted() else COMPILE_FROM_MEMBERS):
+        return
+    try:
+        kernel = kernel_for(function, packed)
+    except Unsupported:
+        return
+    if packed.words[::2] == [a.data.ptr for a in given]:
+        _known[key] = kernel.bound(packed.words[1::2], packed.members, shape)

@@ -1,0 +1,172 @@
+"""Tiles for members with one long side, such as 1000 x 20, which pass through the chip in strips.
+
+A long array is a recipe for one strip of itself. A sum over the long side, or a store, runs the
+recipes in a loop over the strips; everything short stays on the chip. Only the long arrays that a
+loop or branch changes are kept, in scratch memory, and only by members that enter it.
+"""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Shape
+from .emitter import Unsupported, Value, tl_type
+from .graph import Graph, Node
+from .tiles import Tiles, padded, padded_entries
+
+LARGEST_MEMBER = 2**18
+"""Entries in one array. One block works on a member, so beyond this cuBLAS does better."""
+
+_STRIP_ENTRIES = 4096
+
+
+class _Height(int):
+    """The side of a strip, where a shape had the long side."""
+
+
+class Strips(Tiles):
+    def __init__(self, graph: Graph) -> None:
+        shapes = {node.shape for node in graph.walk()}
+        self._length = max(max(shape, default=0) for shape in shapes)
+        long = [shape for shape in shapes if self._length in shape]
+        width = max(padded_entries(shape) for shape in long) // padded(self._length)
+        if any(shape.count(self._length) > 1 for shape in long) or width * 16 > _STRIP_ENTRIES:
+            raise Unsupported("its arrays have more than one long side")
+        if max(map(math.prod, long)) > LARGEST_MEMBER:
+            raise Unsupported(f"an array has more than {LARGEST_MEMBER} entries")
+        self._height = _Height(_STRIP_ENTRIES // max(width, 4))
+        self._start, self._limit = "", ""
+        self._strip: dict[Callable, Value] = {}
+        self._homes: dict[Callable, str] = {}
+        """Where the long arrays that blocks change are kept."""
+        super().__init__(graph)
+        self.warps = max(self.warps, 4)
+
+    def held_shape(self, shape: Shape) -> Shape:
+        return tuple(self._height if n == self._length else n for n in shape)
+
+    def _is_long(self, a: Any) -> bool:
+        return isinstance(a, Value) and callable(a.code)
+
+    def _recipe(self, node: Any, make: Callable[[Any], Value]) -> Value:
+        """`make(node)` emits one strip, given the node with a strip's shape."""
+        held = node._replace(shape=self.held_shape(node.shape))
+        return Value(functools.partial(make, held), node.shape, node.dtype)
+
+    def _now(self, a: Value) -> Value:
+        """The present strip of a value."""
+        if not self._is_long(a):
+            return a
+        if a.code not in self._strip:
+            self._strip[a.code] = a.code()
+        return self._strip[a.code]
+
+    @contextlib.contextmanager
+    def _each_strip(self) -> Iterator[None]:
+        self._start, self._limit, self._strip = self.let("0"), str(self._length), {}
+        with self.indented(f"while {self._start} < {self._length}:"):
+            yield
+            self.write(f"{self._start} += {self._height}")
+
+    def inside(self, shape: Shape, axes: Iterable[int]) -> str:
+        axes = list(axes)
+        masks = [
+            f"({self._start} + {self.index(shape, axis)} < {self._limit})"
+            for axis in axes
+            if shape[axis] is self._height
+        ]
+        return " & ".join(filter(None, [super().inside(shape, axes), *masks]))
+
+    def offsets(self, shape: Shape) -> list[str]:
+        whole = [self._length if n is self._height else n for n in shape]
+        starts = [f"{self._start} + " * (n is self._height) for n in shape]
+        return [
+            f"({starts[axis]}{self.index(shape, axis)}) * {math.prod(whole[axis + 1 :])}"
+            for axis in self.long_axes(shape)
+        ]
+
+    def load(self, pointer: str, node: Any) -> Value:
+        if self._length not in node.shape:
+            return super().load(pointer, node)
+        return self._recipe(node, functools.partial(super().load, pointer))
+
+    def store_all(self, stores: Sequence[tuple[str, Value]]) -> None:
+        super().store_all([store for store in stores if not self._is_long(store[1])])
+        if long := [store for store in stores if self._is_long(store[1])]:
+            with self._each_strip():
+                strips = [(pointer, self._now(a)) for pointer, a in long]
+                self.write("tl.debug_barrier()")  # other threads may still be reading these rows
+                super().store_all(strips)
+            self.write("tl.debug_barrier()")
+
+    def emit(self, node: Node, operands: list[Value]) -> Any:
+        plain, long = super().emit, [a for a in operands if self._is_long(a)]
+        if node.op in ("loop", "branch", "result", "constant") or not (
+            long or self._length in node.shape
+        ):
+            return plain(node, operands)
+        shapes = [node.shape, *(a.shape for a in operands[:1])]
+        sides = [[n for n in shape if n != 1] for shape in shapes]
+        if node.op in ("slice", "concatenate", "eye") or (
+            node.op == "reshape" and sides[0] != sides[1]
+        ):
+            raise Unsupported(f"kernels have no {node.op} of an array with a long side")
+        if self._length in node.shape:
+            return self._recipe(node, lambda held: plain(held, [self._now(a) for a in operands]))
+        # What is left sums, or takes a maximum, over the long side.
+        op, first = ("maximum", -math.inf) if node.op == "max" else ("add", 0)
+        full = f"tl.full({self.sides(node.shape)}, float('{first}'), {tl_type(node.dtype)})"
+        if node.dtype.kind != "f":
+            raise Unsupported(f"kernels have no sum in {node.dtype} over a long side")
+        total = Value(self.let(full), node.shape, node.dtype)
+        with self._each_strip():
+            part = plain(node, [self._now(a) for a in operands])
+            self.write(f"{total.code} = {self.apply(op, node.shape, node.dtype, total, part).code}")
+        return total
+
+    def block(self, keyword: str, graph: Graph, condition: Value, given: Sequence[Value]) -> Any:
+        given, scratch = list(given), {}
+        for i, a in enumerate(given[: len(graph.outputs) - (keyword == "while")]):
+            if self._is_long(a):
+                self.scratch.append((a.shape, a.dtype))
+                name = f"scratch{len(self.scratch) - 1}"
+                scratch[i] = self.let(f"{name} + member * {math.prod(a.shape)}"), a
+                given[i] = self.load(scratch[i][0], a)
+                self._homes[given[i].code] = scratch[i][0]
+        if not scratch:
+            return super().block(keyword, graph, condition, given)
+        with self.indented(f"if {condition.code}:"):
+            self.store_all(list(scratch.values()))
+        limit = self.let(f"tl.where({condition.code}, {self._length}, 0)")
+        results = super().block(keyword, graph, condition, given)
+        for i, (pointer, before) in scratch.items():
+            results[i] = self._recipe(
+                before, functools.partial(self._after, pointer, before, limit)
+            )
+        return results
+
+    def _after(self, pointer: str, before: Value, limit: str, held: Value) -> Value:
+        """A long array after a block: from scratch memory if the member entered, else as it was."""
+        old, self._limit = self._now(before), limit
+        new = Tiles.load(self, pointer, held)
+        self._limit = str(self._length)
+        return self.map(f"tl.where({limit} > 0, {{}}, {{}})", held.shape, held.dtype, new, old)
+
+    def copy(self, a: Value) -> Value:
+        return a if self._is_long(a) else super().copy(a)
+
+    def update(self, pairs: Sequence[tuple[Value, Value]]) -> None:
+        # Long ones first: their recipes read the short ones' old values.
+        self.store_all([(self._homes[old.code], new) for old, new in pairs if self._is_long(old)])
+        super().update([(old, new) for old, new in pairs if not self._is_long(old)])
+
+    def constant(self, array: np.ndarray, node: Node) -> Value:
+        return (
+            self.stored(array, node)
+            if self._length in node.shape
+            else super().constant(array, node)
+        )

@@ -1,0 +1,49 @@
+"""The orthonormal factor of a = q r, where r is upper triangular with a positive diagonal.
+
+Multiplying by such a triangle does not change q. Shifted Cholesky factors (Fukaya, Kannan,
+Nakatsukasa, Yamamoto and Yanagisawa, SIAM J. Sci. Comput. 42, 2020) bring `a` near it, and
+first-order triangles finish. On the CPU, LAPACK's reflections are faster.
+"""
+
+import numpy as np
+
+from ..arrays import Array, epsilon
+from ..compiler import fused, while_loop
+from .basics import adjoint, diagonal, eye_like, largest, nan_unless, scaled
+from .elimination import eliminate, upper_half
+from .orthonormal import by_gram, finished, measured
+
+_FAR = 0.2  # Below this error, first-order steps are sure to converge.
+
+
+@fused
+def qr_factor(a: Array) -> Array:
+    """q, for tall or square matrices of full rank."""
+    if isinstance(a, np.ndarray):
+        q, r = np.linalg.qr(a)
+        return nan_unless(np.isfinite(largest(a)), q * np.sign(diagonal(r))[..., None, :])
+    return by_gram(a, _inverse_cholesky, _general)
+
+
+def _inverse_cholesky(g: Array) -> Array:
+    """The inverse of the upper triangular r with rᴴr = g. NaN unless g is positive definite."""
+    upper, inverse_lower = eliminate(g)
+    return adjoint(inverse_lower) * (1 / np.sqrt(diagonal(upper).real))[..., None, :]
+
+
+def _general(a: Array) -> Array:
+    size = largest(a)
+    start = measured(scaled(1 / np.where(size > 4, size, 1), a))
+    near = while_loop(_is_far, _cholesky_step, (start, np.zeros_like(size)))[0]
+    return finished(near, upper_half, _FAR)
+
+
+def _is_far(state: tuple) -> Array:
+    now, count = state
+    return (now.error > _FAR) & (count < 16)
+
+
+def _cholesky_step(state: tuple) -> tuple:
+    (y, excess, error), count = state
+    shift = 16 * epsilon(y) * (1 + np.sqrt(error))  # keeps rounding from making it indefinite
+    return measured(y @ _inverse_cholesky(excess + scaled(1 + shift, eye_like(y)))), count + 1

@@ -1,0 +1,55 @@
+"""Eigenspaces of Hermitian matrices."""
+
+import math
+
+import numpy as np
+
+from ..arrays import Array, epsilon
+from ..compiler import StandIn, fused, while_loop
+from ..trees import select
+from .basics import eye_like, hermitian_part, inner, largest, nan_unless, noise_like, scaled, trace
+
+_EIGH_ENTRIES = 2**22
+"""Entries for one call of `eigh`, whose workspace on a GPU is many times its input."""
+
+
+def eigh(h: Array) -> tuple[Array, Array]:
+    """Ascending eigenvalues, and eigenvectors, by LAPACK or cuSOLVER. A bad member gets NaN."""
+    if isinstance(h, StandIn):
+        h.trace.refuse("it needs an eigendecomposition")
+    finite = np.isfinite(largest(h))
+    size = max(1, _EIGH_ENTRIES // h.shape[-1] ** 2)
+    chunks = [slice(i, i + size) for i in range(0, max(len(h), 1), size)]
+    parts = [np.linalg.eigh(select(finite[chunk], h[chunk], eye_like(h))) for chunk in chunks]
+    values, vectors = (nan_unless(finite, np.concatenate(part)) for part in zip(*parts))
+    return values, vectors
+
+
+@fused
+def top_projector(h: Array, rank: Array) -> Array:
+    """The projector onto an eigenspace of the `rank` largest eigenvalues of h, all in [-1, 1].
+
+    With the spectrum moved into [0, 1], p² lowers the trace and 2 p - p² raises it, and both keep
+    the order. Steering the trace to the rank drives p to a projector (Niklasson, Phys. Rev. B 66,
+    2002). A change the size of a rounding breaks ties.
+    """
+    p = 0.499 * h + 0.5 * eye_like(h) + 2 * epsilon(h) * hermitian_part(noise_like(h))
+    p, square, error, _ = while_loop(_is_mixed, _purified, (*_squared(p, rank), 0 * rank), rank)
+    return nan_unless(error <= epsilon(h), 3 * square - 2 * (square @ p))
+
+
+def _squared(p: Array, rank: Array) -> tuple[Array, Array, Array]:
+    square = hermitian_part(p @ p)
+    gap = p - square
+    return p, square, inner(gap, gap) + (abs(trace(p).real - rank) > 0.5)
+
+
+def _is_mixed(state: tuple, _: Array) -> Array:
+    error, count = state[2:]
+    return (error > epsilon(error)) & (count < -8 * math.log2(epsilon(error)))
+
+
+def _purified(state: tuple, rank: Array) -> tuple:
+    p, square, _, count = state
+    way = np.where(trace(p).real > rank, -np.ones_like(rank), 1)
+    return *_squared(p + scaled(way, p - square), rank), count + 1

@@ -1,0 +1,63 @@
+"""Flat space."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from ..arrays import Array, Shape, whole_number
+from ..linalg.basics import largest, norm
+from .base import Manifold
+
+
+@dataclasses.dataclass(frozen=True, init=False)
+class Euclidean(Manifold):
+    """All real or complex arrays of one shape. Random points have standard normal parts."""
+
+    sides: Shape
+    field: str
+
+    def __init__(self, *shape: int, field: str = "real") -> None:
+        if not shape:
+            raise ValueError("shape is empty; expected at least one side, as in Euclidean(3)")
+        object.__setattr__(self, "sides", tuple(whole_number("shape", n, 1) for n in shape))
+        object.__setattr__(self, "field", field)
+        self._check_options()
+
+    @property
+    def shape(self) -> Shape:
+        return self.sides
+
+    @property
+    def dim(self) -> int:
+        return self._reals * math.prod(self.sides)
+
+    @property
+    def _reach(self) -> float:
+        return math.inf
+
+    def _length(self, x: Array) -> Array:
+        return np.maximum(norm(x), 1)
+
+    def _defect(self, x: Array) -> Array:
+        return 0 * largest(x)
+
+    def _nearest_point(self, a: Array) -> Array:
+        return a.copy()
+
+    def _project(self, x: Array, a: Array) -> Array:
+        return a.copy()
+
+    def _hessian(self, x: Array, bend: Array, ehess: Array, v: Array) -> Array:
+        return ehess
+
+    def _exp(self, x: Array, v: Array) -> Array:
+        return x + v
+
+    def _log(self, x: Array, y: Array) -> Array:
+        return y - x
+
+    def _parallel_transport(self, x: Array, direction: Array, v: Array) -> Array:
+        return v.copy()
+
+    _retract, _inverse_retract = _exp, _log

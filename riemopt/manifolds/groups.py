@@ -1,0 +1,45 @@
+"""What the groups of square matrices with orthonormal columns have in common."""
+
+import dataclasses
+
+from ..arrays import Array, Shape
+from ..linalg.basics import adjoint, eye_like, hermitian_part, norm, skew_part
+from ..linalg.logarithm import unitary_log
+from ..linalg.polar import polish
+from ..linalg.series import expm
+from .frames import Frames
+
+
+@dataclasses.dataclass(frozen=True)
+class Group(Frames):
+    """A tangent vector at x is x a, with a skew-Hermitian, and its geodesic is x expm(t a)."""
+
+    n: int
+    retraction: str = "polar"
+
+    def __post_init__(self) -> None:
+        self._check_options("n")
+
+    @property
+    def shape(self) -> Shape:
+        return (self.n, self.n)
+
+    def _normal_part(self, s: Array) -> Array:
+        return hermitian_part(s)
+
+    def _exp(self, x: Array, v: Array) -> Array:
+        return self._repair(x @ expm(skew_part(adjoint(x) @ v)))
+
+    def _generator(self, x: Array, y: Array) -> Array:
+        """A shortest a with x expm(a) = y. Working from y - x makes it exactly 0 at y = x."""
+        return unitary_log(polish(eye_like(x) + adjoint(x) @ (y - x)))
+
+    def _log(self, x: Array, y: Array) -> Array:
+        return x @ self._generator(x, y)
+
+    def _dist(self, x: Array, y: Array) -> Array:
+        return norm(self._generator(x, y))
+
+    def _parallel_transport(self, x: Array, direction: Array, v: Array) -> Array:
+        half = expm(0.5 * skew_part(adjoint(x) @ direction))
+        return x @ half @ (adjoint(x) @ v) @ half

@@ -1,0 +1,44 @@
+"""The orthogonal groups."""
+
+import numpy as np
+
+from ..arrays import Array, tiny
+from ..compiler import when
+from ..linalg.basics import adjoint, eye_like, hermitian_part, inner, normalized, scaled
+from ..linalg.elimination import unitary_determinant
+from ..linalg.polar import polar_factor
+from ..linalg.spectral import top_projector
+from .groups import Group
+
+
+class Orthogonal(Group):
+    """The real n x n matrices with xᵀx = I. A turn by an angle t is at distance √2 t.
+
+    No curve joins a rotation to a reflection: `log` and `dist` between them are NaN.
+    """
+
+    @property
+    def dim(self) -> int:
+        return self.n * (self.n - 1) // 2
+
+
+class SpecialOrthogonal(Orthogonal):
+    """The rotations: the matrices of `Orthogonal(n)` with determinant 1."""
+
+    def _defect(self, x: Array) -> Array:
+        return super()._defect(x) + abs(unitary_determinant(x) - 1)
+
+    def _nearest_point(self, a: Array) -> Array:
+        u = polar_factor(a)
+        return when(unitary_determinant(u) < 0, _with_weakest_direction_flipped, u, a)
+
+    def _uniform_point(self, gaussian: Array) -> Array:
+        u = polar_factor(gaussian)
+        return u * (1 + eye_like(u)[..., :1, :] * (unitary_determinant(u) - 1)[..., None, None])
+
+
+def _with_weakest_direction_flipped(u: Array, a: Array) -> Array:
+    """The nearest rotation to a = u p gives up the eigenvector of p's least eigenvalue."""
+    p = hermitian_part(adjoint(u) @ normalized(a))
+    size = np.maximum(np.sqrt(inner(p, p)), tiny(a))
+    return u - 2 * (u @ top_projector(eye_like(p) - scaled(2 / size, p), np.ones_like(size)))
