@@ -10,11 +10,15 @@ import numpy as np
 
 
 def seconds_per_call(
-    function: Callable[..., Any], inputs: Sequence[Sequence[Any]], wait: Callable[[Any], Any] = id
+    function: Callable[..., Any],
+    inputs: Sequence[Sequence[Any]],
+    wait: Callable[[Any], Any] = id,
+    run_seconds: float = 0.03,
+    give_up: float = 2.0,
 ) -> float:
-    """Warm wall time: the median of 5 runs of 30 ms or more, with the inputs taken in turn.
+    """Warm wall time: the median of 3 runs of about `run_seconds`, with the inputs taken in turn.
 
-    `wait(result)` returns when the device is done. A call of over 2 s is timed once.
+    `wait(result)` returns when the device is done. A call of over `give_up` seconds is timed once.
     """
 
     def run(calls: int) -> float:
@@ -25,10 +29,8 @@ def seconds_per_call(
         return (time.perf_counter() - began) / calls
 
     once = run(1)
-    calls = int(np.clip(0.03 / once, 1, 500))
-    return (
-        once if once > 2 else float(np.median([run(calls) for _ in range(5 if once < 0.2 else 3)]))
-    )
+    calls = int(np.clip(run_seconds / once, 1, 500))
+    return once if once > give_up else float(np.median([run(calls) for _ in range(3)]))
 
 
 def rotation(arrays: Sequence[np.ndarray], send: Callable[[np.ndarray], Any]) -> list[list[Any]]:

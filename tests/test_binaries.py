@@ -24,7 +24,28 @@ def build(source, capability):
     return entry.count(".param"), scratch, built.asm["cubin"][:4]
 
 
-def test_solvers_compile_for_sm80_and_sm90(rng, monkeypatch):
+def calls(rng):
+    for i, (n, k) in enumerate([(3, 2), (13, 3), (32, 16)]):
+        for j, dtype in enumerate((np.float32, np.float64)):
+            a, b, x0, _ = (f.astype(dtype) for f in planted_fit(rng, 2, n, k))
+            yield ro.minimize, (fit(a, b), x0, SOLVERS[(i + j) % 3])
+    a, b, x0, _ = planted_fit(rng, 2, 13, 3)
+    for narrow in (a > 0, a.astype(np.float32)):
+        yield ro.minimize, (fit(narrow, b), x0)
+    for m, dtype, names in [
+        (ro.Sphere(100, "complex"), "float32", ["log", "exp"]),
+        (ro.Stiefel(7, 3, "complex", "qr"), "float64", ["retract", "inverse_retract", "exp"]),
+        (ro.Stiefel(12, 5, retraction="cayley"), "float32", ["retract", "log"]),
+        (ro.Grassmann(600, 10), "float32", ["retract", "log"]),
+        (ro.SpecialOrthogonal(3), "float64", ["log"]),
+        (ro.SpecialUnitary(5), "float32", ["log"]),
+    ]:
+        with ro.compiling(False):
+            x = m.random_point(2, rng=0, dtype=dtype)
+        yield from ((getattr(m, name), (x, x)) for name in names)
+
+
+def test_kernels_compile_for_sm80_and_sm90(rng, monkeypatch):
     pytest.importorskip("triton")
 
     def capture(self, source):
@@ -35,12 +56,10 @@ def test_solvers_compile_for_sm80_and_sm90(rng, monkeypatch):
     monkeypatch.setattr(cuda.Target, "build", capture)
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)  # for the workers
     jobs = []
-    for i, (n, k) in enumerate([(3, 2), (13, 3), (32, 16)]):
-        for j, dtype in enumerate((np.float32, np.float64)):
-            a, b, x0, _ = (f.astype(dtype) for f in planted_fit(rng, 2, n, k))
-            with pytest.raises(Captured) as captured:
-                ro.minimize(fit(a, b), x0, SOLVERS[(i + j) % 3], compile=True)
-            jobs += [(captured.value.args[0], capability) for capability in (80, 90)]
+    for function, arguments in calls(rng):
+        with pytest.raises(Captured) as captured, ro.compiling(True):
+            function(*arguments)
+        jobs += [(captured.value.args[0], capability) for capability in (80, 90)]
     with concurrent.futures.ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         for (source, _), facts in zip(jobs, pool.map(build, *zip(*jobs))):
             assert facts == (len(source.types) + 2, 0, b"\x7fELF")

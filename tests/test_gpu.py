@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import riemopt as ro
-from riemopt.compiler import cuda
+from riemopt.compiler import cuda, shortcuts
 
 from .cases import SOLVERS, assert_close, fit, name_of, planted_fit
 
@@ -70,6 +70,28 @@ def test_callbacks_may_call_cupy(planted, cupy):
     result = ro.minimize(problem, x0)
     assert result.execution == "compiled"
     assert_close(result.x, best, 1e-6)
+
+
+def test_repeated_small_calls_are_compiled_and_stay_right(rng, cupy):
+    m = ro.Grassmann(5, 2)
+    for i in range(20):
+        x, y = m.random_point((2, 3), rng=rng)
+        shifted = cupy.asarray(np.append(0, y))[1:].reshape(y.shape)  # not aligned to 16 bytes
+        for other in (cupy.asarray(y), shifted, cupy.asarray(y, order="F"), cupy.asarray(y[i % 3])):
+            assert_close(m.dist(cupy.asarray(x), other), m.dist(x, other.get()), 1e-13)
+    key = shortcuts.layout((m, "_dist"), [cupy.asarray(x), cupy.asarray(y)])
+    assert_close(shortcuts.repeat(key, [cupy.asarray(x), cupy.asarray(y)]), m.dist(x, y), 1e-13)
+
+
+def test_a_map_does_not_wait_for_the_gpu(cupy):
+    m, busy = ro.Grassmann(32, 16), cupy.ones((6000, 6000))
+    x, y = m.random_point((2, 300), rng=0, device="cuda")
+    expected = m.log(x, y).get()
+    for _ in range(10):
+        busy @ busy
+    answer = m.log(x, y)
+    assert not cupy.cuda.get_current_stream().done
+    assert_close(answer, expected)
 
 
 def test_without_triton_cupy_arrays_still_work(planted, monkeypatch):

@@ -44,7 +44,7 @@ def compile_source(source: Source, capability: int) -> Any:
         if name in source.aligned
     }
     program = triton.compiler.ASTSource(triton.jit(define(source)), source.types, {}, hints)
-    options = {"num_warps": source.warps, "num_stages": 1}
+    options = {"num_warps": source.warps, "num_stages": 1, "maxnreg": 255}
     return triton.compile(program, target=GPUTarget("cuda", capability, 32), options=options)
 
 

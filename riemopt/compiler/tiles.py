@@ -51,6 +51,8 @@ class Tiles(Emitter):
         for shape, dtype in held:
             _check_fits(shape, dtype)
         self._multiplications = 0
+        products = [node.dtype.itemsize for node in graph.walk() if node.op == "matmul"]
+        self._product_bytes = max(products, default=0)
         # As few warps as hold the member in registers, since more talk through shared memory.
         point = self.held_shape(_typical_shape(graph))
         parts = 1 + any(dtype.kind == "c" for _, dtype in held)
@@ -111,6 +113,10 @@ class Tiles(Emitter):
     def load(self, pointer: str, node: Any) -> Value:
         addresses, mask = self._access(pointer, node)
         code = self.let(f"tl.load({addresses}, {mask}, 0)" if mask else f"tl.load({addresses})")
+        if self.sides(node.shape) and real_dtype(node.dtype).itemsize < self._product_bytes:
+            # Triton lays out a product for the narrowest load that feeds it, which fails in
+            # float64. A sum of one term hides the load.
+            code = self.let(f"tl.sum(tl.expand_dims({code}, -1), -1).to({code}.dtype)")
         if node.dtype.kind != "c":
             return Value(code, node.shape, node.dtype)
         parts = [self.let(f"tl.split({code})[{i}]") for i in (0, 1)]
@@ -128,6 +134,8 @@ class Tiles(Emitter):
     def constant(self, array: np.ndarray, node: Node) -> Value:
         if array.size == 1:
             code = self.scalar(array.item(), node.dtype)
+        elif array.ndim == 1 and (array == np.arange(len(array))).all():
+            code = f"{self.index(node.shape, 0)}.to({tl_type(node.dtype)})"
         elif array.ndim == 2 and min(array.shape) > 1 and (array == np.eye(*array.shape)).all():
             row, column = (self.index(node.shape, axis) for axis in (0, 1))
             code = f"({row} == {column}).to({tl_type(node.dtype)})"

@@ -32,13 +32,25 @@ def _general(a: Array, least: float) -> Array:
     size = largest(a)
     extreme = (size > 4) | (size < 0.5 / math.sqrt(a.shape[-2]))
     y = select(size != 0, a / np.where(extreme, size, 1)[..., None, None], noise_like(a))
-    u = orthonormalize(y, least)
-    return when(np.isnan(inner(u, u)) & np.isfinite(size), _from_nudged, u, y)
+    return while_loop(
+        _needs_attempt, _attempt, (y, np.isfinite(size), np.zeros_like(size)), y, least
+    )[0]
 
 
-def _from_nudged(_: Array, y: Array) -> Array:
+def _needs_attempt(state: tuple, *_: object) -> Array:
+    _u, may_retry, count = state
+    return (count == 0) | (may_retry & (count == 1))
+
+
+def _attempt(state: tuple, y: Array, least: float) -> tuple:
+    _, may_retry, count = state
+    u = orthonormalize(when(count > 0, _nudged, y), least)
+    return u, may_retry & np.isnan(inner(u, u)), count + 1
+
+
+def _nudged(y: Array) -> Array:
     """A singular value of exactly 0 never grows. A change the size of a rounding starts it."""
-    return orthonormalize(y + 4 * epsilon(y) * noise_like(y), 0.0)
+    return y + 4 * epsilon(y) * noise_like(y)
 
 
 @fused

@@ -1,0 +1,107 @@
+"""The calls that the benchmark of the maps times, and their inputs."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import riemopt as ro
+
+DISTINCT_MEMBERS = 128
+"""A batch repeats this many random members, so that making it takes no time."""
+
+_SIZES = [
+    (2048, 32, 16),
+    (2048, 64, 32),
+    (2048, 7, 3),
+    (2048, 33, 17),
+    (2048, 128, 64),
+    (2048, 1000, 20),
+    (1, 32, 16),
+]
+_GEODESIC = ("project", "retract", "inverse_retract", "exp", "log", "dist", "parallel_transport")
+_OTHER = (
+    "random_point",
+    "random_tangent",
+    "contains",
+    "nearest_point",
+    "inner",
+    "norm",
+    "transport",
+)
+
+
+class Row(NamedTuple):
+    manifold: Any
+    method: str
+    members: int
+    dtype: str
+
+    def cells(self) -> tuple[str, ...]:
+        m = self.manifold
+        method = f"{m.retraction} {self.method}" if "retract" in self.method else self.method
+        return (
+            f"{type(m).__name__} {self.members} x {m.shape[0]} x {m.shape[1]}",
+            self.dtype,
+            method,
+        )
+
+    @property
+    def is_headline(self) -> bool:
+        """Real retract, exp and log on Grassmann (32, 16) and (64, 32), and log on SO(32)."""
+        m = self.manifold
+        maps = {ro.Grassmann: ("retract", "exp", "log"), ro.SpecialOrthogonal: ("log",)}
+        mid_size = m.shape in ((32, 16), (64, 32), (32, 32)) and self.members > 1
+        return mid_size and m.field == "real" and self.method in maps.get(type(m), ())
+
+    def arguments(self) -> list[np.ndarray]:
+        """For the distinct members, in double precision. Steps have spectral norm 1 to 3."""
+        m, rng, count = self.manifold, np.random.default_rng(0), min(self.members, DISTINCT_MEMBERS)
+        x, far = m.random_point((2, count), rng=rng)
+        a = ro.Euclidean(*m.shape, field=m.field).random_point((2, count), rng=rng)
+        a /= np.sqrt(m.n * (2 if m.field == "complex" else 1))
+        v, w = m.project(x, a) * (2 if m.shape[0] == m.shape[1] else 1)
+        if self.method == "inverse_retract":
+            return [x, m.retract(x, v)]
+        if self.method in ("log", "dist"):  # Stiefel's log is local
+            return [x, m.exp(x, v) if isinstance(m, ro.Stiefel) else far]
+        return {
+            "random_point": [],
+            "random_tangent": [x],
+            "contains": [x],
+            "nearest_point": [a[0]],
+            "project": [x, a[0]],
+            "transport": [x, far, w],
+            "inner": [x, v, w],
+            "parallel_transport": [x, v, w],
+        }.get(self.method, [x, v])
+
+    def function(self, device: str) -> Any:
+        if self.method == "random_point":
+            return lambda: self.manifold.random_point(self.members, dtype=self.dtype, device=device)
+        return getattr(self.manifold, self.method)
+
+
+def all_rows() -> list[Row]:
+    """Grassmann has the same formulas as Stiefel for the maps that it leaves out."""
+    spaces = [
+        (family(n, k, field), members)
+        for members, n, k in _SIZES
+        for family in (ro.Grassmann, ro.Stiefel)
+        for field in ("real", "complex")
+    ]
+    spaces += [
+        (ro.SpecialOrthogonal(32), 2048),
+        (ro.Unitary(32), 2048),
+        (ro.SpecialOrthogonal(3), 2**20),
+    ]
+    rows = []
+    for m, members in spaces:
+        calls = [(m, method) for method in _GEODESIC]
+        if not isinstance(m, ro.Grassmann):
+            others = [dataclasses.replace(m, retraction=name) for name in ("qr", "cayley")]
+            calls += [(other, name) for other in others for name in ("retract", "inverse_retract")]
+            calls += [(m, method) for method in _OTHER]
+        dtypes = ("float32", "float64") if m.field == "real" else ("complex64", "complex128")
+        rows += [Row(*call, members, dtype) for dtype in dtypes for call in calls]
+    return rows
