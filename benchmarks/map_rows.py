@@ -47,6 +47,13 @@ class Row(NamedTuple):
         )
 
     @property
+    def kind(self) -> str:
+        """Whether a peer's formula needs an SVD or `eigh`, apart from single members."""
+        method = self.cells()[2]
+        spectral = method in ("nearest_point", "polar retract", "qr retract", *_GEODESIC[3:])
+        return "one member" if self.members == 1 else "spectral maps" if spectral else "other maps"
+
+    @property
     def is_headline(self) -> bool:
         """Real retract, exp and log on Grassmann (32, 16) and (64, 32), and log on SO(32)."""
         m = self.manifold

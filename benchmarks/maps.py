@@ -8,6 +8,7 @@ python benchmarks/maps.py limits   GPU bandwidth of the cheap maps, and the host
 import argparse
 import collections
 import itertools
+import math
 import multiprocessing
 import os
 import re
@@ -62,7 +63,7 @@ def report(results: list[tuple[Row, Timing, Timing | None]]) -> None:
             continue
         ratio = peer.milliseconds / mine.milliseconds
         print_row(*row.cells(), *mine[:2], peer.name, *peer[:2], ratio)
-        for group in (row.cells()[0], "all", *["headline rows"] * row.is_headline):
+        for group in (row.cells()[0], row.kind, *["headline rows"] * row.is_headline):
             groups[group].append(ratio)
     print_header("Rows", "Count", "Least ratio", "Geometric mean", "Slower than the peer")
     for group, ratios in groups.items():
@@ -80,9 +81,11 @@ def run_cpu(rows: list[Row]) -> None:
         return Timing(1000 * seconds_per_call(function, [inputs], run_seconds=0.005), error, name)
 
     threadpool_limits(1)
-    print(f"{processor()}, one thread, with batches 16 times smaller; ms a call")
+    print(f"{processor()}, one thread, with batches cut to 2 million entries; ms a call")
     results = []
-    for row in (row._replace(members=max(1, row.members // 16)) for row in rows):
+    for row in rows:
+        most = max(1, 2**21 // math.prod(row.manifold.shape) // DISTINCT_MEMBERS)
+        row = row._replace(members=min(row.members, most * DISTINCT_MEMBERS))
         exact, peer = row.arguments(), map_peers.numpy_formulas().formula(row.manifold, row.method)
         mine = measure("", row.function("cpu"), row, exact)
         results.append((row, mine, peer and measure("numpy", peer, row, exact)))

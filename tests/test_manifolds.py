@@ -264,7 +264,7 @@ def test_random_points_are_uniform_and_seeded(m, device):
 
 
 def test_chunks_of_a_batch_join_up(rng, monkeypatch):
-    m, a = ro.Grassmann(5, 2), rng.standard_normal((7, 3, 5, 2))
+    m, a = ro.Grassmann(5, 2), rng.standard_normal((27, 3, 5, 2))
     monkeypatch.setattr(batching, "_CPU_CHUNK_BYTES", 400)
     assert_close(projector(m.nearest_point(a)), projector(svd_polar(a)), 1e-13)
 

@@ -122,7 +122,7 @@ def test_a_long_side_goes_through_in_strips(k, rng, send, built):
         check(
             run_as_kernel(run_graph, *traced(function, send(*arrays))).tree, function, arrays, 1e-13
         )
-    assert "debug_barrier" in built[0].text
+    assert "tl.range(0, 2100" in built[0].text
 
 
 @pytest.mark.parametrize("n", [2, 9])

@@ -17,8 +17,8 @@ from .packing import unpacked
 from .tracer import StandIn
 
 # Gathering costs a GPU many launches, so finished members ride along until they have cost this
-# many bytes of traffic, or this many turns.
-_GPU_IDLE_BYTES, _GPU_IDLE_TURNS = 2**28, 64
+# many bytes of traffic, or this many turns. cuBLAS spends on the tiniest member as on 2 kB.
+_GPU_IDLE_BYTES, _GPU_IDLE_TURNS, _GPU_LEAST_MEMBER_BYTES = 2**29, 64, 2048
 
 
 class Probe(NamedTuple):
@@ -52,7 +52,7 @@ def while_loop(
     while count := np.count_nonzero(flags := to_host(live)):
         if 2 * count <= len(flags):
             idle_turns += 1
-            patience = patience or _patience(device, (unpacked(state), fixed, probe))
+            patience = patience or _patience(device, len(flags), (unpacked(state), fixed, probe))
             if idle_turns >= patience:
                 members = to_device(np.flatnonzero(flags), device)
                 parked.append((unpacked(state), members))
@@ -146,13 +146,13 @@ def _record(op: str, condition: StandIn, graph: Any, state: Tree, others: tuple)
     return unflatten(skeleton, results)[0]
 
 
-def _patience(device: int, tree: tuple) -> int:
+def _patience(device: int, members: int, tree: tuple) -> int:
     """For how many turns finished members ride along, once they are half of the batch."""
     if device == CPU:
         return 1
     values: list[Array] = []
     flatten(tree, values)
-    size = sum(getattr(a, "nbytes", 0) for a in values)
+    size = members * _GPU_LEAST_MEMBER_BYTES + sum(getattr(a, "nbytes", 0) for a in values)
     return min(_GPU_IDLE_TURNS, 1 + _GPU_IDLE_BYTES // size)
 
 

@@ -134,7 +134,7 @@ class Emitter(abc.ABC):
         self.active: str | None = None
         """Which members of the program the present block runs for, where they can differ."""
         self._depth = 1
-        self._names = (f"v{i}" for i in itertools.count())
+        self.names = (f"v{i}" for i in itertools.count())
 
     def source(self, graph: Graph, signature: Sequence[tuple]) -> Source:
         types, aligned = {}, set()
@@ -220,7 +220,7 @@ class Emitter(abc.ABC):
             self.store(pointer, a)
 
     def let(self, expression: str) -> str:
-        name = next(self._names)
+        name = next(self.names)
         self.write(f"{name} = {expression}")
         return name
 

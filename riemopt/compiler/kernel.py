@@ -15,13 +15,14 @@ from .strips import Strips
 from .threads import Threads
 from .tiles import Tiles, padded_entries
 
-_STRIPS_FROM_ENTRIES = 8192
+_STRIPS_FROM_ENTRIES = 4096
 
 
 def source_for(graph: Graph, signature: Sequence[tuple]) -> Source:
     """The kernel in the first layout that can hold the graph."""
     graph = in_real_arithmetic(graph)
-    large = max(padded_entries(node.shape) for node in graph.walk()) > _STRIPS_FROM_ENTRIES
+    largest = max((node.shape for node in graph.walk()), key=padded_entries)
+    large = padded_entries(largest) > _STRIPS_FROM_ENTRIES and max(largest) > 128
     with contextlib.suppress(Unsupported):
         return (Strips if large else Threads)(graph).source(graph, signature)
     return Tiles(graph).source(graph, signature)

@@ -21,7 +21,7 @@ from .tiles import Tiles, padded, padded_entries
 LARGEST_MEMBER = 2**18
 """Entries in one array. One block works on a member, so beyond this cuBLAS does better."""
 
-_STRIP_ENTRIES = 4096
+_STRIP_ENTRIES, _WIDEST, _STAGES = 1024, 128, 2
 
 
 class _Height(int):
@@ -34,17 +34,16 @@ class Strips(Tiles):
         self._length = max(max(shape, default=0) for shape in shapes)
         long = [shape for shape in shapes if self._length in shape]
         width = max(padded_entries(shape) for shape in long) // padded(self._length)
-        if any(shape.count(self._length) > 1 for shape in long) or width * 16 > _STRIP_ENTRIES:
+        if any(shape.count(self._length) > 1 for shape in long) or width > _WIDEST:
             raise Unsupported("its arrays have more than one long side")
         if max(map(math.prod, long)) > LARGEST_MEMBER:
             raise Unsupported(f"an array has more than {LARGEST_MEMBER} entries")
-        self._height = _Height(_STRIP_ENTRIES // max(width, 4))
+        self._height = _Height(max(32, _STRIP_ENTRIES // max(width, 2)))
         self._start, self._limit = "", ""
         self._strip: dict[Callable, Value] = {}
         self._homes: dict[Callable, str] = {}
         """Where the long arrays that blocks change are kept."""
         super().__init__(graph)
-        self.warps = max(self.warps, 4)
 
     def held_shape(self, shape: Shape) -> Shape:
         return tuple(self._height if n == self._length else n for n in shape)
@@ -66,11 +65,12 @@ class Strips(Tiles):
         return self._strip[a.code]
 
     @contextlib.contextmanager
-    def _each_strip(self) -> Iterator[None]:
-        self._start, self._limit, self._strip = self.let("0"), str(self._length), {}
-        with self.indented(f"while {self._start} < {self._length}:"):
+    def _each_strip(self, stages: int) -> Iterator[None]:
+        """With more than one stage, the next strips load while this one is worked on."""
+        self._start, self._limit, self._strip = next(self.names), str(self._length), {}
+        starts = f"tl.range(0, {self._length}, {self._height}, num_stages={stages})"
+        with self.indented(f"for {self._start} in {starts}:"):
             yield
-            self.write(f"{self._start} += {self._height}")
 
     def inside(self, shape: Shape, axes: Iterable[int]) -> str:
         axes = list(axes)
@@ -97,9 +97,15 @@ class Strips(Tiles):
     def store_all(self, stores: Sequence[tuple[str, Value]]) -> None:
         super().store_all([store for store in stores if not self._is_long(store[1])])
         if long := [store for store in stores if self._is_long(store[1])]:
-            with self._each_strip():
-                strips = [(pointer, self._now(a)) for pointer, a in long]
-                self.write("tl.debug_barrier()")  # other threads may still be reading these rows
+            with self._each_strip(_STAGES):
+                super().store_all([(pointer, self._now(a)) for pointer, a in long])
+
+    def _keep(self, stores: Sequence[tuple[str, Value]]) -> None:
+        """Store to scratch memory, which other threads read both before and after."""
+        if stores:
+            with self._each_strip(1):
+                strips = [(pointer, self._now(a)) for pointer, a in stores]
+                self.write("tl.debug_barrier()")
                 super().store_all(strips)
             self.write("tl.debug_barrier()")
 
@@ -123,7 +129,7 @@ class Strips(Tiles):
         if node.dtype.kind != "f":
             raise Unsupported(f"kernels have no sum in {node.dtype} over a long side")
         total = Value(self.let(full), node.shape, node.dtype)
-        with self._each_strip():
+        with self._each_strip(_STAGES):
             part = plain(node, [self._now(a) for a in operands])
             self.write(f"{total.code} = {self.apply(op, node.shape, node.dtype, total, part).code}")
         return total
@@ -140,7 +146,7 @@ class Strips(Tiles):
         if not scratch:
             return super().block(keyword, graph, condition, given)
         with self.indented(f"if {condition.code}:"):
-            self.store_all(list(scratch.values()))
+            self._keep(list(scratch.values()))
         limit = self.let(f"tl.where({condition.code}, {self._length}, 0)")
         results = super().block(keyword, graph, condition, given)
         for i, (pointer, before) in scratch.items():
@@ -161,7 +167,7 @@ class Strips(Tiles):
 
     def update(self, pairs: Sequence[tuple[Value, Value]]) -> None:
         # Long ones first: their recipes read the short ones' old values.
-        self.store_all([(self._homes[old.code], new) for old, new in pairs if self._is_long(old)])
+        self._keep([(self._homes[old.code], new) for old, new in pairs if self._is_long(old)])
         super().update([(old, new) for old, new in pairs if not self._is_long(old)])
 
     def constant(self, array: np.ndarray, node: Node) -> Value:

@@ -44,6 +44,17 @@ def _typical_shape(graph: Graph) -> Shape:
     )
 
 
+def _warps(point: Shape, largest: Shape) -> int:
+    """Warps talk through shared memory, so few are best: one for each 16 columns of the point,
+    or as many as keep a long point or larger data in registers."""
+    columns = padded(min(point)) if len(point) == 2 else 1
+    entries = padded_entries(point) // (2 if columns >= 64 else 1)
+    entries = (
+        padded_entries(largest) if padded_entries(largest) > padded_entries(point) else entries
+    )
+    return min(8, max(1, columns // 16, entries // 1024))
+
+
 class Tiles(Emitter):
     def __init__(self, graph: Graph) -> None:
         super().__init__()
@@ -53,11 +64,8 @@ class Tiles(Emitter):
         self._multiplications = 0
         products = [node.dtype.itemsize for node in graph.walk() if node.op == "matmul"]
         self._product_bytes = max(products, default=0)
-        # As few warps as hold the member in registers, since more talk through shared memory.
         point = self.held_shape(_typical_shape(graph))
-        parts = 1 + any(dtype.kind == "c" for _, dtype in held)
-        most = max(padded_entries(shape) * dtype.itemsize for shape, dtype in held)
-        self.warps = min(8, padded(max(1, most // 8192, parts * padded_entries(point) // 512)))
+        self.warps = _warps(point, max((shape for shape, _ in held), key=padded_entries))
         # Tensor cores contract along rows for free. With tall matrices held transposed, xᵀy and
         # a x both do, but that wastes half of each product if there are under 16 columns.
         self._reversed = len(point) == 2 and point[0] >= point[1] > 8

@@ -1,13 +1,25 @@
-"""Eigenspaces of Hermitian matrices."""
+"""Eigenspaces of Hermitian matrices, and angles from singular values."""
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from ..arrays import Array, epsilon
-from ..compiler import StandIn, fused, while_loop
+from ..compiler import StandIn, fused, when, while_loop
 from ..trees import select
-from .basics import eye_like, hermitian_part, inner, largest, nan_unless, noise_like, scaled, trace
+from .basics import (
+    adjoint,
+    eye_like,
+    hermitian_part,
+    inner,
+    largest,
+    nan_unless,
+    noise_like,
+    scaled,
+    trace,
+)
 
 _EIGH_ENTRIES = 2**22
 """Entries for one call of `eigh`, whose workspace on a GPU is many times its input."""
@@ -25,14 +37,36 @@ def eigh(h: Array) -> tuple[Array, Array]:
     return values, vectors
 
 
+def angle_norm(
+    cosines: Callable[..., Array], exact: Callable[..., Array], *arguments: Any
+) -> Array:
+    """The 2-norm of the angles whose cosines are the singular values of `cosines(*arguments)`.
+
+    `exact(*arguments)` gives the same. On the CPU, LAPACK's singular values are faster, and they
+    are as good once the norm is above 1: each squared angle is off by about eps.
+    """
+    if not isinstance(arguments[-1], np.ndarray):
+        return exact(*arguments)
+    matrix = cosines(*arguments)
+    finite = np.isfinite(inner(matrix, matrix))
+    values = np.linalg.svdvals(select(finite, matrix, eye_like(matrix)))
+    rough = np.linalg.norm(np.arccos(np.minimum(values, 1)), axis=1)
+    return when(rough < 1, lambda _, *given: exact(*given), rough, *arguments)
+
+
 @fused
 def top_projector(h: Array, rank: Array) -> Array:
     """The projector onto an eigenspace of the `rank` largest eigenvalues of h, all in [-1, 1].
 
     With the spectrum moved into [0, 1], p² lowers the trace and 2 p - p² raises it, and both keep
     the order. Steering the trace to the rank drives p to a projector (Niklasson, Phys. Rev. B 66,
-    2002). A change the size of a rounding breaks ties.
+    2002). A change the size of a rounding breaks ties. On the CPU, `eigh` is faster.
     """
+    if isinstance(h, np.ndarray):
+        vectors = eigh(h)[1]
+        return (vectors * (np.arange(h.shape[-1])[::-1] < rank[:, None])[:, None]) @ adjoint(
+            vectors
+        )
     p = 0.499 * h + 0.5 * eye_like(h) + 2 * epsilon(h) * hermitian_part(noise_like(h))
     p, square, error, _ = while_loop(_is_mixed, _purified, (*_squared(p, rank), 0 * rank), rank)
     return nan_unless(error <= epsilon(h), 3 * square - 2 * (square @ p))

@@ -22,8 +22,9 @@ from ..arrays import (
 from ..compiler import StandIn, compiling, fused, shortcuts
 from ..compiler.fusion import wanted
 
-_CPU_CHUNK_BYTES = 2**18
-"""Of one argument. A formula's temporaries then stay in the cache."""
+_CPU_CHUNK_BYTES = 2**20
+"""Of one argument, so that a formula's temporaries stay in the cache. Large members get more,
+since the loops on their small matrices cost Python's time for each chunk."""
 
 
 def point_dtype(manifold: Any, dtype: np.dtype) -> np.dtype:
@@ -87,7 +88,8 @@ def _formula(manifold: Any, name: str, *arrays: Array) -> Array:
 
 def _in_chunks(manifold: Any, name: str, arrays: list[Array]) -> Array:
     members = len(arrays[0])
-    size = max(1, _CPU_CHUNK_BYTES // (math.prod(manifold.shape) * arrays[0].itemsize))
+    member = math.prod(manifold.shape) * arrays[0].itemsize
+    size = max(1, _CPU_CHUNK_BYTES // member, min(32, 4 * _CPU_CHUNK_BYTES // member))
     with compiling(bool(wanted())):
         first = _formula(manifold, name, *(a[:size] for a in arrays))
         if members <= size:

@@ -10,6 +10,7 @@ from ..linalg.basics import adjoint, eye_like, gram, hermitian_part, inner, scal
 from ..linalg.equations import inverse
 from ..linalg.polar import polar_factor, polish
 from ..linalg.series import angle_over_sine, cos_and_sinc_of_root, halvings, has_turns_left
+from ..linalg.spectral import angle_norm
 from .frames import Frames
 
 
@@ -63,6 +64,9 @@ class Grassmann(Frames):
         overlap, away = _split(x, y)
         turn = adjoint(polar_factor(overlap))
         return away @ (turn @ angle_over_sine(hermitian_part(overlap @ turn)))
+
+    def _dist(self, x: Array, y: Array) -> Array:
+        return angle_norm(lambda x, y: adjoint(x) @ y, super()._dist, x, y)
 
     def _parallel_transport(self, x: Array, direction: Array, v: Array) -> Array:
         """A reflection in the geodesic's midpoint."""

@@ -3,10 +3,12 @@
 import dataclasses
 
 from ..arrays import Array, Shape
-from ..linalg.basics import adjoint, eye_like, hermitian_part, norm, skew_part
+from ..linalg.basics import adjoint, eye_like, hermitian_part, nan_unless, norm, skew_part
+from ..linalg.elimination import unitary_determinant
 from ..linalg.logarithm import unitary_log
 from ..linalg.polar import polish
 from ..linalg.series import expm
+from ..linalg.spectral import angle_norm
 from .frames import Frames
 
 
@@ -38,7 +40,19 @@ class Group(Frames):
         return x @ self._generator(x, y)
 
     def _dist(self, x: Array, y: Array) -> Array:
-        return norm(self._generator(x, y))
+        """The singular values of (x + y) / 2 are the cosines of half the angles of xᴴy."""
+        return 2 * angle_norm(self._half_cosines, self._half_dist, x, y)
+
+    def _half_cosines(self, x: Array, y: Array) -> Array:
+        mean = 0.5 * (x + y)
+        return (
+            mean
+            if self.field == "complex"
+            else nan_unless(unitary_determinant(adjoint(x) @ y) > 0, mean)
+        )
+
+    def _half_dist(self, x: Array, y: Array) -> Array:
+        return 0.5 * norm(self._generator(x, y))
 
     def _parallel_transport(self, x: Array, direction: Array, v: Array) -> Array:
         half = expm(0.5 * skew_part(adjoint(x) @ direction))

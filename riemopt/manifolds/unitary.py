@@ -72,6 +72,9 @@ class SpecialUnitary(Unitary):
             abs(turns - whole) <= self.n * epsilon(a) ** 0.5, a - self._normal_part(a)
         )
 
+    def _dist(self, x: Array, y: Array) -> Array:
+        return 2 * self._half_dist(x, y)
+
     def _inverse_retract(self, x: Array, y: Array) -> Array:
         """Find the phase of y for which the inverse on `Unitary(n)` is tangent here."""
         if self.retraction == "exp":
