@@ -7,6 +7,7 @@ python benchmarks/maps.py limits   GPU bandwidth of the cheap maps, and the host
 
 import argparse
 import collections
+import functools
 import itertools
 import math
 import multiprocessing
@@ -199,8 +200,9 @@ def gpu_name() -> str:
 def run_limits() -> None:
     import cupy
 
-    block = cupy.ones(2**28, np.uint8)
-    rate = 2 * block.nbytes / seconds_per_call(cupy.copy, [[block]], wait)
+    source, copy = cupy.ones(2**26), cupy.empty(2**26)
+    move = functools.partial(copy.data.copy_from_device_async, source.data, source.nbytes)
+    rate = 2 * source.nbytes / seconds_per_call(move, [[]], wait)
     print(f"{gpu_name()}: a copy moves {rate / 1e12:.2f} TB/s. Time over that of moving the bytes:")
     print_header("Manifold", "dtype", "inner", "norm", "project", "Host time of a call, µs")
     for m, dtype in [

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from riemopt.arrays import device_of, to_host
+from riemopt.compiler import tiles
 from riemopt.compiler.checked import record
 from riemopt.compiler.fusion import compiling, run_as_kernel
 from riemopt.compiler.interpreter import run_graph
@@ -153,3 +154,12 @@ def test_a_scalar_factor_does_not_hide_a_shared_product():
     arrays = [np.zeros((1, 5, 2)), np.zeros((1, 5, 5))]
     graph = traced(lambda x, a: (np.sum(x * (a @ x)), -2 * a @ x), arrays)[0]
     assert [node.op for node in graph.pruned(graph.outputs).nodes].count("matmul") == 1
+
+
+def test_a_few_programs_share_many_small_members(rng, send, built, monkeypatch):
+    monkeypatch.setattr(tiles, "_MOST_BRIEF_PROGRAMS", 3)
+    x = rng.standard_normal((8, 50))
+    with compiling(True):
+        (sums,) = run_as_kernel(run_graph, *traced(lambda x: (x.sum(),), [send(x)])).tree
+    np.testing.assert_allclose(to_host(sums), x.sum(axis=1), atol=1e-13)
+    assert built[0].most_programs == 3

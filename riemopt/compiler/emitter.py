@@ -42,6 +42,8 @@ class Source(NamedTuple):
     constants: list[np.ndarray]
     scratch: list[tuple[Shape, np.dtype]]
     members_per_program: int
+    most_programs: int | None
+    """If set, the programs share out any number of members."""
     warps: int
 
 
@@ -123,7 +125,10 @@ class Emitter(abc.ABC):
     """An operation that is not elementwise is the method `emit_<its name>(node, *operands)`."""
 
     members_per_program = 1
+    most_programs: int | None = None
     warps = 1
+    place = "member"
+    """The index at which results are stored."""
     lanes = "[]"
     """The shape of the Triton tensor that holds one number for each member of a program."""
 
@@ -162,12 +167,13 @@ class Emitter(abc.ABC):
             declare(f"in{i}", *entry)
             if entry[0] == "array":
                 types[f"own{i}"] = "i64"
-        self.prologue()
-        values = self.run(graph, load)
-        results = [values[position] for position in graph.outputs]
-        self.store_all(
-            [(self.let(f"out{i} + member * {_reals(a)}"), a) for i, a in enumerate(results)]
-        )
+        with self.each_member():
+            values = self.run(graph, load)
+            results = [values[position] for position in graph.outputs]
+            pointers = [
+                self.let(f"out{i} + {self.place} * {_reals(a)}") for i, a in enumerate(results)
+            ]
+            self.store_all(list(zip(pointers, results)))
         for prefix, arrays in (("constant", self.constants), ("out", results)):
             for i, a in enumerate(arrays):
                 declare(f"{prefix}{i}", "array", a.shape, a.dtype)
@@ -184,6 +190,7 @@ class Emitter(abc.ABC):
             self.constants,
             self.scratch,
             self.members_per_program,
+            self.most_programs,
             self.warps,
         )
 
@@ -308,8 +315,8 @@ class Emitter(abc.ABC):
         return self.name(condition) + (f" & {self.active}" if self.active else "")
 
     @abc.abstractmethod
-    def prologue(self) -> None:
-        """Define `member`, the index in the batch."""
+    def each_member(self) -> contextlib.AbstractContextManager:
+        """Surrounds the kernel's work, in which `member` is the index in the batch."""
 
     @abc.abstractmethod
     def any_member(self, flags: str) -> str: ...

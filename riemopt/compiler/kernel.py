@@ -42,6 +42,7 @@ class Kernel:
         with announce():
             self._launch = target.build(source)
         self._target, self._members_per_program = target, source.members_per_program
+        self._most_programs = source.most_programs or 2**31 - 1
         self._constants = [to_device(a, target.device) for a in source.constants]
         self._constant_addresses = [target.address(a) for a in self._constants]
         self._scratch_sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in source.scratch]
@@ -72,7 +73,7 @@ class Kernel:
         # Scratch memory goes back to the pool at once: only later work on this stream can get it.
         scratch = [self._target.allocate(size * members) for size in self._scratch_sizes]
         outputs = [*results, *[block.ptr for block in scratch]] if scratch else results
-        programs = -(-members // self._members_per_program)
+        programs = min(-(-members // self._members_per_program), self._most_programs)
         self._launch(programs, *words, *self._constant_addresses, *outputs, members)
 
     def bound(self, own: Sequence[bool], members: int, shape: Shape) -> Callable[..., Array]:

@@ -21,7 +21,7 @@ from .tiles import Tiles, padded, padded_entries
 LARGEST_MEMBER = 2**18
 """Entries in one array. One block works on a member, so beyond this cuBLAS does better."""
 
-_STRIP_ENTRIES, _WIDEST, _STAGES = 1024, 128, 2
+_STRIP_ENTRIES, _WIDEST = 1024, 128
 
 
 class _Height(int):
@@ -65,10 +65,9 @@ class Strips(Tiles):
         return self._strip[a.code]
 
     @contextlib.contextmanager
-    def _each_strip(self, stages: int) -> Iterator[None]:
-        """With more than one stage, the next strips load while this one is worked on."""
+    def _each_strip(self) -> Iterator[None]:
         self._start, self._limit, self._strip = next(self.names), str(self._length), {}
-        starts = f"tl.range(0, {self._length}, {self._height}, num_stages={stages})"
+        starts = f"tl.range(0, {self._length}, {self._height})"
         with self.indented(f"for {self._start} in {starts}:"):
             yield
 
@@ -97,13 +96,13 @@ class Strips(Tiles):
     def store_all(self, stores: Sequence[tuple[str, Value]]) -> None:
         super().store_all([store for store in stores if not self._is_long(store[1])])
         if long := [store for store in stores if self._is_long(store[1])]:
-            with self._each_strip(_STAGES):
+            with self._each_strip():
                 super().store_all([(pointer, self._now(a)) for pointer, a in long])
 
     def _keep(self, stores: Sequence[tuple[str, Value]]) -> None:
         """Store to scratch memory, which other threads read both before and after."""
         if stores:
-            with self._each_strip(1):
+            with self._each_strip():
                 strips = [(pointer, self._now(a)) for pointer, a in stores]
                 self.write("tl.debug_barrier()")
                 super().store_all(strips)
@@ -129,7 +128,7 @@ class Strips(Tiles):
         if node.dtype.kind != "f":
             raise Unsupported(f"kernels have no sum in {node.dtype} over a long side")
         total = Value(self.let(full), node.shape, node.dtype)
-        with self._each_strip(_STAGES):
+        with self._each_strip():
             part = plain(node, [self._now(a) for a in operands])
             self.write(f"{total.code} = {self.apply(op, node.shape, node.dtype, total, part).code}")
         return total

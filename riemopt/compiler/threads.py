@@ -1,8 +1,9 @@
 """One member for each GPU thread: every entry of a tiny array is a variable of its own."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -17,6 +18,8 @@ LARGEST_ARRAY = 32
 LARGEST_PROGRAM = 7000
 """Entries over all values, counting those of products by their terms. Bounds the compile time."""
 
+_LEAST_JOINED = 5
+
 
 def _shift(names: list[str]) -> list[str]:
     return [f"{name} = {following}" for name, following in zip(names, names[1:])]
@@ -25,6 +28,7 @@ def _shift(names: list[str]) -> list[str]:
 class Threads(Emitter):
     members_per_program = 32
     lanes = "[32]"
+    place = "lane"
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()
@@ -37,11 +41,13 @@ class Threads(Emitter):
         if min(sizes) == 0 or reals > LARGEST_ARRAY or sum(sizes) + terms > LARGEST_PROGRAM:
             raise Unsupported("a member is too large for one thread")
 
-    def prologue(self) -> None:
+    @contextlib.contextmanager
+    def each_member(self) -> Iterator[None]:
         self.write("lane = tl.program_id(0).to(tl.int64) * 32 + tl.arange(0, 32)")
         self.write("inside = lane < members")
         self.write("member = tl.minimum(lane, members - 1)")
         self.active = "inside"
+        yield
 
     def any_member(self, flags: str) -> str:
         return f"tl.max({flags}.to(tl.int32)) > 0"
@@ -75,10 +81,19 @@ class Threads(Emitter):
 
     def store(self, pointer: str, a: Value) -> None:
         parts = a.code if a.dtype.kind == "c" else [a]
-        names = list(np.stack([self.copy(part).code for part in parts], axis=-1).flat)
-        self._walk(
-            pointer, len(names), lambda at: [f"tl.store({at}, {names[0]}, inside)", *_shift(names)]
-        )
+        names = list(np.stack([part.code for part in parts], axis=-1).flat)
+        if len(names) < _LEAST_JOINED:
+            names = list(self.copy(Value(np.array(names, object), (len(names),), a.dtype)).code)
+            store = f"tl.store({{}}, {names[0]}, inside)"
+            return self._walk(pointer, len(names), lambda at: [store.format(at), *_shift(names)])
+        # As rows of one tile, so that neighbouring threads write neighbouring addresses.
+        side = 1 << (len(names) - 1).bit_length()
+        level = names + names[-1:] * (side - len(names))
+        while (half := len(level) // 2) > 0:  # each join adds the next lower bit of the column
+            level = [self.let(f"tl.join({x}, {y})") for x, y in zip(level[:half], level[half:])]
+        rows, columns = f"{level[0]}.reshape(32, {side})", f"tl.arange(0, {side})[None, :]"
+        mask = f"inside[:, None] & ({columns} < {len(names)})"
+        self.write(f"tl.store({pointer}[:, None] + {columns}, {rows}, {mask})")
 
     def number(self, name: str, node: Node) -> Value:
         return self._entries((), node.dtype, lambda _: f"tl.broadcast_to({name}, [32])")

@@ -4,8 +4,9 @@ A tile has the array's axes that are longer than 1, each padded to a power of tw
 hold anything: whatever sums over an axis masks it first.
 """
 
+import contextlib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ LARGEST_TILE_BYTES = 2**17
 MOST_MULTIPLICATIONS = 2**23
 """In all the padded products of a kernel's text. Bounds the compile time."""
 
+_MOST_BRIEF_PROGRAMS = 2**14
 _LEAST_INNER_SIDE = 16  # of tl.dot in Triton 3.6
 
 
@@ -66,6 +68,10 @@ class Tiles(Emitter):
         self._product_bytes = max(products, default=0)
         point = self.held_shape(_typical_shape(graph))
         self.warps = _warps(point, max((shape for shape, _ in held), key=padded_entries))
+        # Starting a program takes longer than a brief pass over a small member: give each several.
+        small = all(math.prod(node.shape) * node.dtype.itemsize < 2048 for node in graph.walk())
+        if small and all(node.op != "loop" for node in graph.walk()):
+            self.most_programs = _MOST_BRIEF_PROGRAMS
         # Tensor cores contract along rows for free. With tall matrices held transposed, xᵀy and
         # a x both do, but that wastes half of each product if there are under 16 columns.
         self._reversed = len(point) == 2 and point[0] >= point[1] > 8
@@ -112,8 +118,15 @@ class Tiles(Emitter):
             offsets, mask = f"tl.expand_dims({offsets}, -1)", mask and f"tl.expand_dims({mask}, -1)"
         return f"{pointer} + (2 * {offsets} + tl.arange(0, 2))", mask
 
-    def prologue(self) -> None:
+    @contextlib.contextmanager
+    def each_member(self) -> Iterator[None]:
         self.write("member = tl.program_id(0).to(tl.int64)")
+        if self.most_programs is None:
+            yield
+            return
+        with self.indented("while member < members:"):
+            yield
+            self.write("member += tl.num_programs(0)")
 
     def any_member(self, flags: str) -> str:
         return flags
