@@ -8,7 +8,16 @@ import riemopt as ro
 from riemopt.arrays import to_host
 from riemopt.problems import procrustes, subspace
 
-from .cases import assert_close, frames, planted_fit, projector, svd_polar, with_spectrum
+from .cases import (
+    adjoint,
+    assert_close,
+    frames,
+    gaussian,
+    planted_fit,
+    projector,
+    svd_polar,
+    with_spectrum,
+)
 
 
 @pytest.mark.parametrize("m", [2, 6, 30])
@@ -84,3 +93,14 @@ def test_a_nan_matrix_harms_no_other(rng, send):
 def test_impossible_data_is_named(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_complex_builders(rng, send):
+    a, c = gaussian(rng, "complex", 4, 12, 4), gaussian(rng, "complex", 2, 3)
+    best = svd_polar(gaussian(rng, "complex", 4, 4, 2))
+    problem, x = procrustes.weighted(*send(a, a @ best @ c, c)), svd_polar(best + 0.1)
+    assert_close(ro.minimize(problem, send(x), gtol=1e-10).x, best, 1e-9)
+    assert_close(ro.minimize(problem, gtol=1e-10).x, best, 1e-9)
+    h = adjoint(a) @ a
+    result = ro.minimize(subspace.dominant(send(h), 2), send(x))
+    assert_close(-result.cost, np.linalg.eigvalsh(h)[:, 2:].sum(axis=1), 1e-10)
