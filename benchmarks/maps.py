@@ -25,8 +25,9 @@ from timing import geometric_mean, print_header, print_row, processor, seconds_p
 import riemopt as ro
 
 CHECKED_MEMBERS = 16
-HOPELESS_SECONDS = 0.03
-"""A peer that takes this long for the distinct members loops over the batch, and is not timed."""
+HOPELESS_SECONDS = 0.01
+"""A peer that takes this long for the distinct members, and thrice the best peer's time for all
+members, loops over the batch and is not timed."""
 
 
 class Timing(NamedTuple):
@@ -35,23 +36,29 @@ class Timing(NamedTuple):
     name: str
 
 
-def error_of(row: Row, arguments: list[np.ndarray], answer: np.ndarray) -> str:
-    """The median relative error of the first members, against the SVD formula in float64.
+def right_answer(row: Row, arguments: list[np.ndarray]) -> np.ndarray | None:
+    """For the first members, by the SVD formula in float64.
 
-    Where there is none, against riemopt's own float64 answer on the CPU, which the tests check.
+    Where there is none, riemopt's own float64 answer on the CPU, which the tests check.
     """
     if row.method.startswith("random"):
-        return ""
+        return None
     formula = map_peers.numpy_formulas().formula(row.manifold, row.method)
     if formula is None or (row.method, row.manifold.retraction) == ("retract", "qr"):
         formula = row.function("cpu")
-    right = 1.0 * formula(*(a[:CHECKED_MEMBERS] for a in arguments))
+    return 1.0 * formula(*(a[:CHECKED_MEMBERS] for a in arguments))
+
+
+def error_of(answer: np.ndarray, right: np.ndarray | None) -> str:
+    """The median relative error."""
+    if right is None:
+        return ""
     errors, sizes = (np.linalg.norm(a.reshape(len(a), -1), axis=1) for a in (answer - right, right))
     return f"{np.median(errors / sizes):.0e}" + " (some NaN)" * bool(np.isnan(errors).any())
 
 
-def repeated(xp: Any, arguments: list[np.ndarray], row: Row, members: int) -> list[Any]:
-    times = (max(1, members // DISTINCT_MEMBERS), 1, 1)
+def repeated(xp: Any, arguments: list[np.ndarray], row: Row) -> list[Any]:
+    times = (max(1, row.members // DISTINCT_MEMBERS), 1, 1)
     return [xp.tile(xp.asarray(a, row.dtype, order="C"), times) for a in arguments]
 
 
@@ -77,8 +84,8 @@ def run_cpu(rows: list[Row]) -> None:
     from threadpoolctl import threadpool_limits
 
     def measure(name: str, function: Callable, row: Row, exact: list) -> Timing:
-        inputs = repeated(np, exact, row, row.members)
-        error = error_of(row, exact, function(*inputs)[:CHECKED_MEMBERS])
+        inputs = repeated(np, exact, row)
+        error = error_of(function(*inputs)[:CHECKED_MEMBERS], right_answer(row, exact))
         return Timing(1000 * seconds_per_call(function, [inputs], run_seconds=0.005), error, name)
 
     threadpool_limits(1)
@@ -94,56 +101,57 @@ def run_cpu(rows: list[Row]) -> None:
 
 
 class Contest:
-    """One row on the GPU. Making it compiles all that `timed` runs."""
+    """One row on the GPU. Making it compiles all that `timed` runs, and takes little memory."""
 
     def __init__(self, row: Row) -> None:
         import cupy
         import jax
         import torch
 
-        self.row, self.exact = row, row.arguments()
+        self.row, exact = row, row.arguments()
+        self.arrays = [a.astype(row.dtype) for a in exact]
+        self.right = right_answer(row, exact)
         self.entries = {"riemopt": (row.function("cuda"), cupy.asarray)}
-        converters = {
-            "jax": jax.numpy.from_dlpack,
-            "torch": torch.from_dlpack,
-            "cupy": cupy.asarray,
-        }
         for name, formulas in map_peers.gpu_formulas(tiny=row.manifold.n <= 8).items():
-            if formula := formulas.formula(row.manifold, row.method):
+            formula = formulas.formula(row.manifold, row.method)
+            if formula and name == "jax":
+                shape = jax.ShapeDtypeStruct((row.members, *row.manifold.shape), row.dtype)
+                compiled = jax.jit(formula).lower(*[shape] * len(exact)).compile()
+                self.entries[name] = (compiled, jax.numpy.from_dlpack)
+            elif formula:
                 self.entries[name] = (
-                    jax.jit(formula) if name == "jax" else formula,
-                    converters[name],
+                    formula,
+                    torch.from_dlpack if name == "torch" else cupy.asarray,
                 )
-        self.errors = {}
-        for name, (function, convert) in self.entries.items():
-            members = row.members if name == "jax" else min(row.members, DISTINCT_MEMBERS)
-            with ro.compiling(True):
-                answer = function(*map(convert, repeated(cupy, self.exact, row, members)))
-            answer = answer.resolve_conj() if name == "torch" else answer
-            self.errors[name] = error_of(
-                row, self.exact, cupy.from_dlpack(answer)[:CHECKED_MEMBERS].get()
-            )
-        self.exact = [a.astype(row.dtype) for a in self.exact]
+        few = row._replace(members=min(row.members, DISTINCT_MEMBERS))
+        with ro.compiling(True):
+            few.function("cuda")(*repeated(cupy, self.arrays, few))
+        for function, convert in [self.entries[n] for n in ("torch", "cupy") if n in self.entries]:
+            function(*map(convert, repeated(cupy, self.arrays, few)))
         release_memory()
 
     def timed(self) -> tuple[Row, Timing, Timing | None]:
         import cupy
 
-        first = repeated(cupy, self.exact, self.row, self.row.members)
+        first = repeated(cupy, self.arrays, self.row)
         copies = int(np.clip(200e6 // (1 + sum(a.nbytes for a in first)), 1, 16))
         sets = [first] + [[a.copy() for a in first] for _ in range(copies - 1)]
         timings = []
         for name, (function, convert) in self.entries.items():
             inputs = [list(map(convert, arrays)) for arrays in sets]
+            limit = 3e-3 * min((t.milliseconds for t in timings[1:]), default=3)
             if name in ("torch", "cupy"):
                 few = [a[:DISTINCT_MEMBERS] for a in inputs[0]]
-                if seconds_per_call(function, [few], wait, give_up=0) > HOPELESS_SECONDS:
+                if seconds_per_call(function, [few], wait, give_up=0) > max(
+                    limit, HOPELESS_SECONDS
+                ):
                     continue
             for _ in range(17 if name == "riemopt" and self.row.members == 1 else 1):
-                wait(function(*inputs[0]))
-            limit = 3e-3 * min((t.milliseconds for t in timings[1:]), default=3)
+                wait(answer := function(*inputs[0]))
+            answer = cupy.from_dlpack(answer.resolve_conj() if name == "torch" else answer)
+            error = error_of(answer[:CHECKED_MEMBERS].get(), self.right)
             seconds = seconds_per_call(function, inputs, wait, run_seconds=0.004, give_up=limit)
-            timings.append(Timing(1000 * seconds, self.errors[name], name))
+            timings.append(Timing(1000 * seconds, error, name))
         return self.row, timings[0], min(timings[1:], default=None)
 
 
@@ -182,7 +190,7 @@ def gpu_worker(rows: Any, ready: Any, alone: Any) -> list[tuple[Row, Timing, Tim
 def run_gpu(rows: list[Row], workers: int) -> None:
     os.environ.update(XLA_PYTHON_CLIENT_PREALLOCATE="false", OPENBLAS_NUM_THREADS="1")
     context = multiprocessing.get_context("spawn")
-    with context.Manager() as manager, context.Pool(workers) as pool:
+    with context.Manager() as manager, context.Pool(workers, maxtasksperchild=1) as pool:
         queue, shared = manager.Queue(), (manager.Barrier(workers), manager.Lock())
         for row in (*rows, *[None] * workers):
             queue.put(row)
