@@ -13,6 +13,7 @@ import math
 import multiprocessing
 import os
 import re
+import sys
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -132,19 +133,30 @@ class Contest:
         first = repeated(cupy, self.exact, self.row, self.row.members)
         copies = int(np.clip(200e6 // (1 + sum(a.nbytes for a in first)), 1, 16))
         sets = [first] + [[a.copy() for a in first] for _ in range(copies - 1)]
-        timings = []
-        for name, (function, convert) in self.entries.items():
-            inputs = [list(map(convert, arrays)) for arrays in sets]
-            if name in ("torch", "cupy"):
-                few = [a[:DISTINCT_MEMBERS] for a in inputs[0]]
-                if seconds_per_call(function, [few], wait, give_up=0) > HOPELESS_SECONDS:
-                    continue
-            for _ in range(17 if name == "riemopt" and self.row.members == 1 else 1):
-                wait(function(*inputs[0]))
-            limit = 3e-3 * min((t.milliseconds for t in timings[1:]), default=3)
-            seconds = seconds_per_call(function, inputs, wait, run_seconds=0.004, give_up=limit)
-            timings.append(Timing(1000 * seconds, self.errors[name], name))
-        return self.row, timings[0], min(timings[1:], default=None)
+        timings = [self._timing("riemopt", sets, 0.009)]
+        for name in list(self.entries)[1:]:
+            limit = 3e-3 * min((t.milliseconds for t in timings[1:] if t), default=3)
+            try:
+                timings.append(self._timing(name, sets, limit))
+            except (MemoryError, RuntimeError) as error:  # `eigh` of a million asks for 265 GB
+                print(*self.row.cells(), f"failed in {name}: {error!r:.60}", file=sys.stderr)
+        return self.row, timings[0], min(filter(None, timings[1:]), default=None)
+
+    def _timing(self, name: str, sets: list, limit: float) -> Any:
+        import cupy
+
+        function, convert = self.entries[name]
+        inputs = [list(map(convert, arrays)) for arrays in sets]
+        if name in ("torch", "cupy"):
+            few = [a[:DISTINCT_MEMBERS] for a in inputs[0]]
+            if seconds_per_call(function, [few], wait, give_up=0) > max(limit, HOPELESS_SECONDS):
+                return None
+        for _ in range(17 if name == "riemopt" and self.row.members == 1 else 1):
+            wait(answer := function(*inputs[0]))
+        answer = cupy.from_dlpack(answer.resolve_conj() if name == "torch" else answer)
+        error = error_of(answer[:CHECKED_MEMBERS].get(), self.right)
+        seconds = seconds_per_call(function, inputs, wait, run_seconds=0.01, give_up=limit)
+        return Timing(1000 * seconds, error, name)
 
 
 def wait(result: Any) -> None:

@@ -1,5 +1,6 @@
 """The workloads as an expert would solve them with JAX or Pymanopt."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -51,21 +52,34 @@ def jax_solver(workload: Workload, retraction: str, gtol: float) -> Callable[...
 
 def pymanopt_solver(workload: Workload, stacked: bool, gtol: float) -> Callable[..., np.ndarray]:
     """Pymanopt's trust region, member by member or on one product manifold for all of them."""
+
+    def solve(*arrays: np.ndarray) -> np.ndarray:
+        return pymanopt_run(workload, "TrustRegions", gtol, *arrays)[0]
+
+    return solve if stacked else lambda *arrays: np.array([solve(*one) for one in zip(*arrays)])
+
+
+def pymanopt_run(
+    workload: Workload, solver: str, gtol: float, x: np.ndarray, a: np.ndarray, *b: np.ndarray
+) -> tuple[np.ndarray, int]:
+    """The point that one of Pymanopt's solvers returns, and how many callbacks it called."""
     import pymanopt
     from pymanopt import manifolds
 
-    def solve(x: np.ndarray, a: np.ndarray, *b: np.ndarray) -> np.ndarray:
-        count = len(x) if x.ndim == 3 else 1
-        family = manifolds.Grassmann if workload.kind == "subspace" else manifolds.Stiefel
-        manifold = family(workload.n, workload.k, k=count)
-        callback = pymanopt.function.numpy(manifold)
-        problem = pymanopt.Problem(
-            manifold,
-            callback(lambda x: np.vdot(x, sum(b, 0.5 * (a @ x)))),
-            euclidean_gradient=callback(lambda x: sum(b, a @ x)),
-            euclidean_hessian=callback(lambda x, v: a @ v),
-        )
-        optimizer = pymanopt.optimizers.TrustRegions(min_gradient_norm=gtol, verbosity=0)
-        return optimizer.run(problem, initial_point=x).point
+    family = manifolds.Grassmann if workload.kind == "subspace" else manifolds.Stiefel
+    manifold = family(workload.n, workload.k, k=len(x) if x.ndim == 3 else 1)
+    callback, calls = pymanopt.function.numpy(manifold), itertools.count()
 
-    return solve if stacked else lambda *arrays: np.array([solve(*one) for one in zip(*arrays)])
+    def counted(value: Any) -> Any:
+        next(calls)
+        return value
+
+    problem = pymanopt.Problem(
+        manifold,
+        callback(lambda x: counted(np.vdot(x, sum(b, 0.5 * (a @ x))))),
+        euclidean_gradient=callback(lambda x: counted(sum(b, a @ x))),
+        euclidean_hessian=callback(lambda x, v: counted(a @ v)),
+    )
+    options = {"min_gradient_norm": gtol, "max_cost_evaluations": 10**9, "verbosity": 0}
+    optimizer = getattr(pymanopt.optimizers, solver)(**options)
+    return optimizer.run(problem, initial_point=x).point, next(calls)

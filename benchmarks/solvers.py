@@ -1,7 +1,8 @@
 """Times `minimize` beside the fastest peer, and checks every answer in the same run.
 
-python benchmarks/solvers.py cpu    one thread, beside Pymanopt
-python benchmarks/solvers.py gpu    beside a hand-written JAX solver
+python benchmarks/solvers.py cpu           one thread, beside Pymanopt
+python benchmarks/solvers.py gpu           beside a hand-written JAX solver
+python benchmarks/solvers.py evaluations   calls of the callbacks, beside Pymanopt
 """
 
 import argparse
@@ -21,7 +22,13 @@ from workloads import Workload
 
 import riemopt as ro
 
-SOLVERS = {"CG": ro.ConjugateGradient(), "TR": ro.TrustRegion(), "GD": ro.GradientDescent()}
+SOLVERS = {
+    "CG": ro.ConjugateGradient(),
+    "TR": ro.TrustRegion(),
+    "GD": ro.GradientDescent(),
+    "L-BFGS": ro.LBFGS(),
+}
+PYMANOPT_NAMES = {"GD": "SteepestDescent", "CG": "ConjugateGradient", "TR": "TrustRegions"}
 CPU_WORKLOADS = [
     Workload("procrustes", 200, 3, 3),
     Workload("procrustes", 200, 32, 8),
@@ -86,6 +93,35 @@ def run_cpu(workloads: list[Workload]) -> None:
         ratios.append(min(ms for ms, _ in theirs) / mine["TR"][0])
         print_row(workload, *(labelled(*pair) for pair in (*theirs, *mine.values())), ratios[-1])
     print(f"\nGeometric mean: {geometric_mean(ratios):.2f}")
+
+
+def run_evaluations() -> None:
+    print(f"Calls of all callbacks a member, to gradient norm {CPU_TOLERANCE} in 1,000 iterations")
+    print_header("Job", "Solver", "Calls", "Solved", "Pymanopt's calls", "Solved")
+    for kind, k in (("procrustes", 8), ("subspace", 4)):
+        for condition in (10, 1000):
+            workload = Workload(kind, 40, 32, k, condition=condition)
+            x0, *data = workload.arrays()
+            for name, solver in SOLVERS.items():
+                result = ro.minimize(
+                    workload.problem(*data), x0, solver, gtol=CPU_TOLERANCE, progress=False
+                )
+                cells = [
+                    float(sum(result.evaluations).mean()),
+                    f"{workload.solved(result.x, data, CPU_TOLERANCE):.0%}",
+                    "none",
+                    "",
+                ]
+                if name in PYMANOPT_NAMES:
+                    run = functools.partial(
+                        peers.pymanopt_run, workload, PYMANOPT_NAMES[name], CPU_TOLERANCE
+                    )
+                    points, calls = map(np.array, zip(*map(run, x0, *data)))
+                    cells[2:] = (
+                        float(calls.mean()),
+                        f"{workload.solved(points, data, CPU_TOLERANCE):.0%}",
+                    )
+                print_row(workload, name, *cells)
 
 
 def first_call(job: tuple[Workload, str, str, bool]) -> float:
@@ -185,11 +221,15 @@ def run_gpu(workloads: list[Workload]) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("device", choices=("cpu", "gpu"))
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("what", choices=("cpu", "gpu", "evaluations"))
     parser.add_argument("--other", action="store_true", help="odd, small and large shapes instead")
     options = parser.parse_args()
-    if options.device == "cpu":
+    if options.what == "evaluations":
+        return run_evaluations()
+    if options.what == "cpu":
         smaller = [w._replace(members=w.members // 32) for w in OTHER_WORKLOADS]
         run_cpu(smaller if options.other else CPU_WORKLOADS)
         return

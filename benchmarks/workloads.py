@@ -19,15 +19,29 @@ class Workload(NamedTuple):
     k: int
     hard: bool = False
     """Whether member 0's design matrix has condition 100."""
+    condition: float | None = None
+    """If set, that of every member's a, or for a subspace about that of the Hessian."""
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.members} x {self.n} x {self.k}" + " (one hard)" * self.hard
+        return (
+            f"{self.kind} {self.members} x {self.n} x {self.k}"
+            + " (one hard)" * self.hard
+            + f", condition {self.condition}" * bool(self.condition)
+        )
 
     def arrays(self, seed: int = 0) -> tuple[np.ndarray, ...]:
         """The start, a and perhaps b."""
-        rng, (kind, members, n, k, hard) = np.random.default_rng(seed), self
+        rng, (kind, members, n, k, hard, condition) = np.random.default_rng(seed), self
         start, truth = _frames(rng, members, n, k), _frames(rng, members, n, k)
         z = rng.standard_normal((members, 4 * n, n)) / np.sqrt(4 * n)
+        if condition and kind == "subspace":
+            q, spread = _frames(rng, members, n, n), np.geomspace(1 / condition, 1, n) / 2
+            values = np.concatenate(
+                [-spread[:: n // k][:k], spread[np.linspace(0, n - 1, n - k, dtype=int)]]
+            )
+            return start, q * values @ q.mT
+        if condition:
+            z = _frames(rng, members, 4 * n, n) * np.geomspace(1, condition**-0.5, n)
         if kind == "subspace":
             return start, -(z.mT @ z + truth @ truth.mT)
         if hard:

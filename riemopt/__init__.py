@@ -4,6 +4,7 @@ from .callbacks import TracingWarning
 from .checks import check_manifold
 from .compiler import compiling
 from .driver import minimize
+from .gradient_check import check_gradient
 from .manifolds import (
     Euclidean,
     Grassmann,
@@ -17,14 +18,16 @@ from .manifolds import (
 )
 from .plotting import plot_convergence
 from .problem import Problem
-from .result import Result, Status
-from .solvers import ConjugateGradient, GradientDescent, TrustRegion
+from .result import Interrupted, Result, Status
+from .solvers import LBFGS, ConjugateGradient, GradientDescent, TrustRegion
 
 __all__ = [
     "ConjugateGradient",
     "Euclidean",
     "GradientDescent",
     "Grassmann",
+    "Interrupted",
+    "LBFGS",
     "Manifold",
     "Orthogonal",
     "Problem",
@@ -37,6 +40,7 @@ __all__ = [
     "TracingWarning",
     "TrustRegion",
     "Unitary",
+    "check_gradient",
     "check_manifold",
     "compiling",
     "minimize",

@@ -108,6 +108,20 @@ def to_device(a: Array, device: int) -> Array:
     return namespace(device).asarray(to_host(a), order="C", blocking=True)
 
 
+def members_of(a: Array, members: Any) -> Array:
+    """`a[members]`, for an integer, a slice, or indices or a mask on any device."""
+    with working_on(device := device_of(a)):
+        if isinstance(members, int | np.integer | slice):
+            return a[members]
+        chosen = np.asarray(to_host(members))
+        if chosen.ndim != 1 or (chosen.size and chosen.dtype.kind not in "biu"):
+            raise IndexError(
+                f"members are {members!r}; expected a slice, or a row of indices or booleans"
+            )
+        # NumPy checks the bounds, where CuPy would wrap around.
+        return a[to_device(np.arange(len(a))[chosen if chosen.size else slice(0)], device)]
+
+
 def as_array(name: str, value: object) -> Array:
     """A dense array of numbers; lists become NumPy arrays."""
     if isinstance(value, np.ma.MaskedArray):
@@ -145,6 +159,11 @@ def epsilon(a: Array) -> float:
 def tiny(a: Array) -> float:
     """The least normal number of a's dtype."""
     return 2.0**-126 if a.dtype.char in "fF" else 2.0**-1022
+
+
+def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} is {value!r}; expected one of {', '.join(map(repr, choices))}")
 
 
 def whole_number(name: str, value: object, least: int) -> int:

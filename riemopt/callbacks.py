@@ -17,6 +17,7 @@ from .objective import HessianSource, Objective
 from .problem import Problem
 
 _SAMPLED_MEMBERS = 4
+_COUNTED = {"cost": 0, "egrad": 1, "grad": 1, "ehess": 2, "hess": 2}
 
 
 class TracingWarning(UserWarning):
@@ -24,19 +25,26 @@ class TracingWarning(UserWarning):
 
 
 class Callbacks:
-    """The callbacks that one solve needs, in the order cost, gradient and perhaps Hessian."""
+    """The callbacks that one solve needs."""
 
     def __init__(self, problem: Problem, second_order: bool) -> None:
         self.problem = problem
-        names = ["cost", "egrad", "grad", *(["ehess", "hess"] if second_order else [])]
-        self.names = [name for name in names if getattr(problem, name) is not None]
-        self.hessian_source: HessianSource = "differences"
-        if len(self.names) == 3:
-            self.hessian_source = "ehess" if "ehess" in self.names else "hess"
+        gradient = "egrad" if problem.egrad is not None else "grad"
+        hessian: HessianSource = "ehess" if problem.ehess is not None else "hess"
+        exact = second_order and getattr(problem, hessian) is not None
+        self.hessian_source: HessianSource = hessian if exact else "differences"
+        self.programs = [
+            ("cost", gradient),
+            (gradient,),
+            (hessian,) * exact,
+            ("precondition",) * (problem.precondition is not None),
+        ]
+        """The callbacks that each of the objective's programs calls."""
+        self.names = [*self.programs[0], *self.programs[2], *self.programs[3]]
 
     def call(self, name: str, x: Array, v: Array, rest: Sequence[Any]) -> Array:
         """One callback's answer, checked, in the dtype and on the device of x."""
-        answer = getattr(self.problem, name)(*((x, v) if name.endswith("hess") else (x,)), *rest)
+        answer = getattr(self.problem, name)(*((x,) if name in self.programs[0] else (x, v)), *rest)
         shape = x.shape[: self.problem.batched] if name == "cost" else x.shape
         if isinstance(x, StandIn):
             answer = x.trace.lift(answer)
@@ -77,14 +85,12 @@ class Callbacks:
                 yield [to_device(a, device_of(x0)) for a in moved] + [a[i, ...] for a in data]
 
         identity = tuple([_identity(getattr(self.problem, name)) for name in self.names])
-        subsets = [[0, 1], [1], [2]][: len(self.names)]
-        evaluation, gradient, *rest = checked_graphs(recording, identity, samples, subsets)
+        subsets = [[self.names.index(name) for name in names] for names in self.programs]
+        graphs = checked_graphs(recording, (*self.names, *identity), samples, subsets)
+        programs: list = [graph if graph.outputs else None for graph in graphs]
         arguments = [a if a.strides[0] else a[:1] for a in data]
         arguments += recording.arguments(device_of(x0))
-        hessian = rest[0] if rest else None
-        return Objective(
-            manifold, self.hessian_source, evaluation, gradient, hessian, (*arguments,)
-        )
+        return Objective._make([manifold, self.hessian_source, *programs, tuple(arguments)])
 
 
 class Caller:
@@ -100,11 +106,14 @@ class Caller:
         self._pending = [0, 0, 0]
 
     def objective(self, members: Array, data: Sequence[Array]) -> Objective:
-        evaluation, gradient, hessian = (
-            Opaque(functools.partial(self._run, kinds)) for kinds in ((0, 1), (1,), (2,))
+        callbacks = self._callbacks
+        programs = [
+            Opaque(functools.partial(self._run, names)) if names else None
+            for names in callbacks.programs
+        ]
+        return Objective._make(
+            [callbacks.problem.manifold, callbacks.hessian_source, *programs, (members, *data)]
         )
-        manifold, source = self._callbacks.problem.manifold, self._callbacks.hessian_source
-        return Objective(manifold, source, evaluation, gradient, hessian, (members, *data))
 
     def rehearse(self, x: Array, data: Sequence[Array]) -> None:
         """Call each callback on one member, so that a fault in it is raised as its own error."""
@@ -122,14 +131,15 @@ class Caller:
                 counts[slice(None) if len(self._live) == len(counts) else self._live] += calls
         self._live, self._pending = live, [0, 0, 0]
 
-    def _run(self, kinds: tuple, x: Array, v: Array, members: Array, *data: Array) -> tuple:
+    def _run(self, names: tuple, x: Array, v: Array, members: Array, *data: Array) -> tuple:
         if members is not self._live:
             self._book(members)
         call = self._batch if self._callbacks.problem.batched else self._loop
         answers = []
-        for kind in kinds:
-            self._pending[kind] += 1
-            answers.append(call(self._callbacks.names[kind], x, v, data))
+        for name in names:
+            if name in _COUNTED:
+                self._pending[_COUNTED[name]] += 1
+            answers.append(call(name, x, v, data))
         return tuple(answers)
 
     def _batch(self, name: str, x: Array, v: Array, data: Sequence[Array]) -> Array:

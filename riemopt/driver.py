@@ -3,6 +3,7 @@
 import contextlib
 import numbers
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,15 @@ import numpy as np
 from .arrays import Array, device_of, epsilon, real_dtype, to_device, whole_number, working_on
 from .compiler import compiling, cuda
 from .compiler.fusion import COMPILE_FROM_MEMBERS, wanted
-from .inputs import Job, count_members, given_start, prepare
+from .inputs import count_members, given_start, prepare
 from .problem import Problem
 from .progress import ProgressBar
-from .result import Evaluations, Execution, Result
+from .result import Evaluations, Execution, Interrupted, Result
 from .rounds import Run
 from .solvers import Solver, TrustRegion
 from .solvers.state import Limits
-from .trees import map_arrays
+from .starts import best_copies, count_copies
+from .watch import Progress, Watch
 
 HISTORY_UP_TO_MEMBERS = 4096
 _MOST_ITERATIONS = 2**31 - 1
@@ -25,13 +27,16 @@ _MOST_ITERATIONS = 2**31 - 1
 
 def minimize(
     problem: Problem,
-    x0: Array | None = None,
+    x0: Array | Result | None = None,
     solver: Solver = TrustRegion(),  # noqa: B008  (frozen)
     *,
     gtol: float | None = None,
     rtol: float | None = None,
     max_iterations: int = 1000,
+    max_time: float | None = None,
+    starts: int = 1,
     rng: Any = None,
+    callback: Callable[[Progress], Any] | None = None,
     history: bool | None = None,
     progress: bool | None = None,
     device: str | None = None,
@@ -41,14 +46,20 @@ def minimize(
 
     Args:
         problem: the manifold, callbacks and data.
-        x0: one start for each member, or one for all. By default the problem's `start`, else
-            random points. Its dtype is the result's.
-        solver: `GradientDescent()`, `ConjugateGradient()` or `TrustRegion()`.
+        x0: one start for each member, one for all, or a result to go on from. By default the
+            problem's `start`, else random points. Its dtype is the result's.
+        solver: `GradientDescent()`, `ConjugateGradient()`, `LBFGS()` or `TrustRegion()`.
         gtol: stop at this gradient norm.
         rtol: stop at a gradient norm of `rtol * ‖Hess[u]‖`, for a unit tangent u. Given both,
             either suffices. Given neither, it is 1e-8 in double precision and 1e-5 in single.
         max_iterations: for each member.
+        max_time: seconds for the whole batch, not counting compiling. It is checked between
+            iterations.
+        starts: solve each member from its start and `starts - 1` random ones, and keep the lowest
+            finite cost.
         rng: a seed or a NumPy `Generator`, for random starts.
+        callback: called with a `Progress` once an iteration. Returning True, or a bool for each
+            live member, stops them.
         history: whether to keep each iteration's cost and gradient norm. By default it is kept
             for up to 4,096 members.
         progress: whether to show a bar. By default one appears after two seconds.
@@ -56,42 +67,76 @@ def minimize(
         compile: False builds no kernel. True raises if the solve cannot be one kernel, or, with
             `batched=True`, if there can be no kernels. By default 256 members or more on a GPU are
             compiled as far as they can be.
+
+    Raises:
+        Interrupted: on Ctrl-C, with the progress so far as its `result`.
     """
     began = time.perf_counter()
-    _check_options(problem, solver, gtol, rtol, history=history, progress=progress, compile=compile)
+    _check_options(
+        problem,
+        solver,
+        callback,
+        {"gtol": gtol, "rtol": rtol, "max_time": max_time},
+        {"history": history, "progress": progress, "compile": compile},
+    )
     max_iterations = min(whole_number("max_iterations", max_iterations, 0), _MOST_ITERATIONS)
     with contextlib.nullcontext() if compile is None else compiling(bool(compile)):
         x0 = given_start(problem, x0)
     members = count_members(problem, x0)
     members = 1 if members is None else members
+    copies = count_copies(problem.manifold, whole_number("starts", starts, 1), x0 is not None)
     choice = wanted() if compile is None else compile
-    kernels = members >= COMPILE_FROM_MEMBERS if choice is None else bool(choice)
+    kernels = copies * members >= COMPILE_FROM_MEMBERS if choice is None else bool(choice)
     keep_history = members <= HISTORY_UP_TO_MEMBERS if history is None else bool(history)
 
-    with contextlib.closing(ProgressBar(members, progress)) as bar:
+    with contextlib.closing(ProgressBar(copies * members, progress)) as bar:
         with compiling(kernels, bar.compiling):
-            job = prepare(problem, x0, solver.second_order, rng, device, must_trace=bool(compile))
+            job = prepare(
+                problem,
+                x0,
+                rng=rng,
+                copies=copies,
+                second_order=solver.second_order,
+                device=device,
+                must_trace=bool(compile),
+            )
         worker = device_of(job.x0)
         if obstacle := cuda.obstacle(worker):
             if compile:
                 raise ValueError(f"compile is True, but {obstacle}")
             kernels = False
+
+        def clock() -> float:
+            return time.perf_counter() - began - bar.compile_time
+
         with working_on(worker), compiling(kernels, bar.compiling):
             run = Run(job, solver, keep_history, kernels and job.caller is None and compile)
-            run.finish(_limits(job.x0, gtol, rtol, max_iterations), bar)
-            return _result(problem, job, run, keep_history, began)
+            try:
+                run.finish(
+                    _limits(job.x0, gtol, rtol, max_iterations),
+                    Watch(callback, max_time, clock),
+                    bar,
+                )
+            except KeyboardInterrupt as stop:
+                run.stop_all()
+                raise Interrupted(_result(problem, run, began, bar)).with_traceback(
+                    stop.__traceback__
+                ) from None
+            return _result(problem, run, began, bar)
 
 
-def _check_options(problem: Any, solver: Any, gtol: Any, rtol: Any, **switches: Any) -> None:
+def _check_options(problem: Any, solver: Any, callback: Any, amounts: dict, switches: dict) -> None:
     if not isinstance(problem, Problem):
         raise TypeError(f"problem is a {type(problem).__name__}; expected a Problem")
     if not isinstance(solver, Solver):
         raise TypeError(f"solver is {solver!r}; expected an instance, such as TrustRegion()")
-    for name, value in (("gtol", gtol), ("rtol", rtol)):
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback is {callback!r}; expected a function")
+    for name, value in amounts.items():
         if value is not None and not isinstance(value, numbers.Real):
             raise TypeError(f"{name} is {value!r}; expected a number")
-        if value is not None and not 0 <= float(value) < np.inf:
-            raise ValueError(f"{name} is {value}; expected a finite number, at least 0")
+        if value is not None and not float(value) >= 0:
+            raise ValueError(f"{name} is {value}; expected at least 0")
     for name, value in switches.items():
         if value is not None and not isinstance(value, (bool, np.bool_)):
             raise TypeError(f"{name} is {value!r}; expected True, False or None")
@@ -105,17 +150,17 @@ def _limits(x0: Array, gtol: float | None, rtol: float | None, max_iterations: i
     return Limits(real(gtol or 0), real(rtol or 0), real(default), most, most)
 
 
-def _result(problem: Problem, job: Job, run: Run, keep_history: bool, began: float) -> Result:
-    outcome = run.outcome
+def _result(problem: Problem, run: Run, began: float, bar: ProgressBar) -> Result:
+    job, fields = run.job, run.fields()
+    execution: Execution = "arrays" if run.whole_kernel is False else "compiled"
     if job.caller:
-        outcome = outcome._replace(evaluations=Evaluations(*job.caller.counts()))
-    fields: tuple = (*outcome, run.history() if keep_history else None)
+        fields["evaluations"] = Evaluations(*job.caller.counts())
+        execution = "arrays" if problem.batched else "loop"
+    seconds = time.perf_counter() - began
+    result = Result(**fields, execution=execution, time=seconds, compile_time=bar.compile_time)
+    if job.copies > 1:
+        result = best_copies(result, job.copies)
     if job.home != run.device:
         with working_on(job.home):
-            fields = map_arrays(lambda a: to_device(a, job.home), fields)
-    if job.single:
-        fields = map_arrays(lambda a: a[0], fields)
-    execution: Execution = "arrays" if run.whole_kernel is False else "compiled"
-    if job.caller and not problem.batched:
-        execution = "loop"
-    return Result(*fields, execution, time.perf_counter() - began)  # type: ignore[call-arg]
+            result = result.mapped(lambda a: to_device(a, job.home))
+    return result[0] if job.single else result

@@ -9,7 +9,6 @@ from .arrays import (
     CPU,
     Array,
     common_device,
-    device_name,
     device_of,
     is_cupy,
     namespace,
@@ -23,6 +22,8 @@ from .compiler.tracer import Untraceable
 from .manifolds.batching import checked_array, point_dtype
 from .objective import Objective
 from .problem import Problem
+from .result import Result
+from .starts import repeated, starting_points
 
 
 class Job(NamedTuple):
@@ -35,6 +36,8 @@ class Job(NamedTuple):
     """Set if the callbacks are called rather than traced."""
     home: int
     """The device that results go to."""
+    copies: int
+    """Of the batch, one for each start."""
     single: bool
     """Whether results have no batch axis."""
 
@@ -53,13 +56,13 @@ def count_members(problem: Problem, x0: Array | None) -> int | None:
 
 
 def given_start(problem: Problem, x0: object) -> Array | None:
-    """`x0`, else the problem's start, as an array. A list goes where the data is."""
+    """`x0`, else the problem's start, as an array. A list or a result goes where the data is."""
     name, start = ("x0", x0) if x0 is not None else ("start", problem.start)
     if start is None:
         return None
-    array = checked_array(problem.manifold, name, start)
+    array = checked_array(problem.manifold, name, start.x if isinstance(start, Result) else start)
     named = problem.arrays
-    if named and isinstance(start, list | tuple):
+    if named and isinstance(start, list | tuple | Result):
         with working_on(device_of(named[0][1])):
             return to_device(array, device_of(named[0][1]))
     return array
@@ -68,10 +71,12 @@ def given_start(problem: Problem, x0: object) -> Array | None:
 def prepare(
     problem: Problem,
     x0: Array | None,
-    second_order: bool,
+    *,
     rng: Any,
-    device: str | None,
-    must_trace: bool,
+    copies: int = 1,
+    second_order: bool = False,
+    device: str | None = None,
+    must_trace: bool = False,
 ) -> Job:
     callbacks, named = Callbacks(problem, second_order), list(problem.arrays)
     dtype = point_dtype(problem.manifold, _working_dtype(named)) if x0 is None else x0.dtype
@@ -94,34 +99,31 @@ def prepare(
     count = 1 if members is None else members
 
     def placed(where: int) -> tuple[Array, list[Array], Array]:
-        xp, manifold = namespace(where), problem.manifold
-        if x0 is None:
-            x = manifold.random_point(count, rng=rng, dtype=dtype, device=device_name(where))
-        else:
-            x = to_device(x0, where)
-            x = x if x.ndim > len(manifold.shape) else xp.broadcast_to(x, (count, *x.shape))
-        return x, [to_device(a, where) for a in problem.data], _indices(count, where)
+        start = None if x0 is None else to_device(x0, where)
+        x = starting_points(problem.manifold, start, count, copies, rng, dtype, where)
+        data = [repeated(to_device(a, where), copies) for a in problem.data]
+        return x, data, _indices(len(x), where)
 
     if recording is not None:
         with working_on(worker):
             x, data, indices = placed(worker)
             try:
                 objective = callbacks.traced(recording, x, data)
-                return Job(objective, x, indices, None, home, members is None)
+                return Job(objective, x, indices, None, home, copies, members is None)
             except Untraceable as error:
                 refusal = error
     if refusal is not None:
         worker = home  # one member at a time gains nothing from another device
     with working_on(worker):
         x, data, indices = placed(worker)
-        caller = Caller(callbacks, count, worker)
+        caller = Caller(callbacks, len(x), worker)
         objective = caller.objective(indices, data)
         if refusal is not None:
             caller.rehearse(x, data)
             if must_trace:
                 raise ValueError(f"compile is True, but {explain(refusal)}")
             warn_of_loop(refusal)
-        return Job(objective, x, indices, caller, home, members is None)
+        return Job(objective, x, indices, caller, home, copies, members is None)
 
 
 def _indices(count: int, device: int) -> Array:

@@ -23,6 +23,7 @@ class Objective(NamedTuple):
     evaluation: Graph | Opaque
     gradient: Graph | Opaque
     hessian: Graph | Opaque | None
+    preconditioner: Graph | Opaque | None
     arguments: tuple
 
     def cost_and_egrad(self, x: Array) -> tuple[Array, Array]:
@@ -34,6 +35,9 @@ class Objective(NamedTuple):
     def given_hessian(self, x: Array, v: Array) -> Array:
         """What the problem's `ehess` or `hess` returns."""
         return self._run(self.hessian, x, v)[0]
+
+    def precondition(self, x: Array, v: Array) -> Array:
+        return self._run(self.preconditioner, x, v)[0]
 
     def _run(self, program: Any, x: Array, v: Array) -> Any:
         if isinstance(program, Opaque):

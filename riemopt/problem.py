@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, as_array, common_device, is_dense, is_sparse
+from .arrays import Array, as_array, common_device, is_dense, is_sparse, members_of
 from .manifolds import Manifold
 
 Callback = Callable[..., Any]
@@ -25,6 +25,8 @@ class Problem:
         shared: what all members have in common: dense or sparse arrays, or any other object.
         grad: the Riemannian gradient, in place of `egrad`.
         hess: the Riemannian Hessian applied to v, in place of `ehess`.
+        precondition: `precondition(x, v, *data, *shared)`, a positive definite linear map of the
+            tangent vector v that is roughly the inverse Hessian.
         start: the `x0` that `minimize` takes by default, or a function that makes it when needed.
         batched: if true, callbacks get many members at once along axis 0, and are called as they
             are. If false they must be pure, since they are traced once and not called again.
@@ -41,17 +43,21 @@ class Problem:
         shared: Sequence[Any] = (),
         grad: Callback | None = None,
         hess: Callback | None = None,
+        precondition: Callback | None = None,
         start: Array | Callable[[], Array] | None = None,
         batched: bool = False,
     ) -> None:
         if not isinstance(manifold, Manifold):
             raise TypeError(f"manifold is {manifold!r}; expected one such as Stiefel(n, k)")
-        _check_callbacks(cost=cost, egrad=egrad, ehess=ehess, grad=grad, hess=hess)
+        _check_callbacks(
+            cost=cost, egrad=egrad, ehess=ehess, grad=grad, hess=hess, precondition=precondition
+        )
         for name, given in (("data", data), ("shared", shared)):
             if not isinstance(given, tuple | list):
                 raise TypeError(f"{name} is a {type(given).__name__}; expected a tuple, as in (a,)")
         self.manifold, self.batched, self._start = manifold, bool(batched), start
         self.cost, self.egrad, self.ehess, self.grad, self.hess = cost, egrad, ehess, grad, hess
+        self.precondition = precondition
         self.data = tuple(as_array(f"data[{i}]", a) for i, a in enumerate(data))
         self.shared = tuple(shared)
         for i, a in enumerate(self.data):
@@ -72,6 +78,24 @@ class Problem:
     def start(self) -> Array | None:
         with np.errstate(all="ignore"):
             return self._start() if callable(self._start) else self._start
+
+    def __getitem__(self, members: Any) -> "Problem":
+        """The problem of a slice, indices or a mask of members. An integer gives a batch of one."""
+        if not self.data:
+            raise TypeError("the problem has no data, and so no members to choose from")
+        members = [members] if isinstance(members, int | np.integer) else members
+
+        def start() -> Array | None:
+            whole = None if self.start is None else as_array("start", self.start)
+            batched = whole is not None and whole.ndim > len(self.manifold.shape)
+            return members_of(whole, members) if batched else self.start
+
+        names = ("grad", "hess", "precondition", "shared", "batched")
+        data = [members_of(a, members) for a in self.data]
+        options = {name: getattr(self, name) for name in names}
+        return Problem(
+            self.manifold, self.cost, self.egrad, self.ehess, data=data, start=start, **options
+        )
 
     def __repr__(self) -> str:
         return f"Problem({self.manifold}{f', {len(self.data[0])} members' if self.data else ''})"

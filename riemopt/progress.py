@@ -17,6 +17,7 @@ class ProgressBar:
         self._members, self._wanted = members, wanted
         self._due = time.perf_counter() + (0 if wanted else _DELAY)
         self._bar: Any = None
+        self.compile_time = 0.0
 
     def _show(self, note: str) -> None:
         if self._bar is None:
@@ -33,13 +34,15 @@ class ProgressBar:
     @contextlib.contextmanager
     def compiling(self) -> Iterator[None]:
         """Say so if a kernel is still being built when the bar is due."""
-        wait = max(0.0, self._due - time.perf_counter())
+        began = time.perf_counter()
+        wait = max(0.0, self._due - began)
         timer = threading.Timer(wait, self._show, ["compiling a kernel"])
         if self._wanted is not False:
             timer.start()
         try:
             yield
         finally:
+            self.compile_time += time.perf_counter() - began
             timer.cancel()
             if timer.is_alive():
                 timer.join()

@@ -2,15 +2,21 @@
 
 import dataclasses
 import enum
-from typing import Literal, NamedTuple
+import os
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .arrays import Array, to_host
+from . import storage
+from .arrays import Array, members_of, to_host
+from .trees import map_arrays
 
 Execution = Literal["compiled", "arrays", "loop"]
 
 _MEMBERS_NAMED = 5
+_ARRAYS = ("x", "cost", "grad_norm", "iterations", "status")
+_SETTINGS = ("execution", "time", "compile_time")
 
 
 class Status(enum.IntEnum):
@@ -26,6 +32,7 @@ class Status(enum.IntEnum):
     NONFINITE = 5
     """The start, or the cost or gradient there, holds NaN or inf."""
     STOPPED = 6
+    """By the callback, or by Ctrl-C."""
 
 
 _WORDS = {
@@ -57,6 +64,8 @@ class History(NamedTuple):
 
     cost: Array
     grad_norm: Array
+    evaluations: Array
+    """Of all callbacks together, so far."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -75,10 +84,53 @@ class Result:
     execution: Execution
     time: float
     """Seconds of wall time for the whole batch, compiling included."""
+    compile_time: float
 
     @property
     def converged(self) -> Array:
         return self.status == Status.CONVERGED.value
+
+    def with_fields(self, **changes: Any) -> "Result":
+        return dataclasses.replace(self, **changes)
+
+    def mapped(self, function: Callable[[Array], Array]) -> "Result":
+        """The result with `function` applied to each array."""
+        arrays = {name: getattr(self, name) for name in (*_ARRAYS, "evaluations", "history")}
+        return self.with_fields(**{name: map_arrays(function, a) for name, a in arrays.items()})
+
+    def __getitem__(self, members: Any) -> "Result":
+        """The result of one member, or of a slice, indices or a mask of them."""
+        if not np.ndim(self.cost):
+            raise TypeError("the result is that of a single problem, and has no members to choose")
+        part = self.mapped(lambda a: members_of(a, members))
+        if part.history is None:
+            return part
+        length = int(np.max(to_host(part.iterations), initial=0)) + 1
+        return part.with_fields(history=History(*(a[..., :length] for a in part.history)))
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write one `.npz` file at exactly this path, replacing any older one atomically."""
+        arrays = {name: getattr(self, name) for name in (*_ARRAYS, *_SETTINGS)}
+        for group in ("evaluations", "history"):
+            if (parts := getattr(self, group)) is not None:
+                arrays.update({f"{group}.{name}": a for name, a in parts._asdict().items()})
+        storage.write(path, {name: np.asarray(to_host(a)) for name, a in arrays.items()})
+
+    @classmethod
+    def load(cls, path: str | os.PathLike) -> "Result":
+        """A saved result, as NumPy arrays. Raises `ValueError` for a damaged or newer file."""
+        arrays = storage.read(path)
+        try:
+            fields: dict[str, Any] = {name: arrays[name][()] for name in _ARRAYS}
+            fields.update({name: arrays[name].item() for name in _SETTINGS})
+            counts = Evaluations(
+                *(arrays[f"evaluations.{name}"][()] for name in Evaluations._fields)
+            )
+            names = [f"history.{name}" for name in History._fields]
+            history = History(*(arrays[name] for name in names)) if arrays.keys() & names else None
+        except KeyError as error:
+            raise ValueError(f"{path} is damaged: it lacks the array {error}") from None
+        return cls(**fields, evaluations=counts, history=history)
 
     def __repr__(self) -> str:
         statuses, iterations = np.ravel(to_host(self.status)), np.ravel(to_host(self.iterations))
@@ -89,9 +141,17 @@ class Result:
         span = f"{least} to {most} iterations (median {np.median(iterations):g})"
         span = span if least < most else f"{most} iteration{'s' * int(most != 1)}"
         seconds = f"{self.time:.2f} s" if self.time >= 1 else f"{1000 * self.time:.3g} ms"
-        advice = ". A stall often means that the gradient is not that of the cost"
+        advice = ". A stall often means a wrong gradient: try check_gradient(problem)"
         text = f"{outcomes}; {span} in {seconds}, {_EXECUTIONS[self.execution]}"
         return text + advice * (Status.STALLED in statuses)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during `minimize`. `result` has the progress so far; live members are `STOPPED`."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(f"{result}. This exception's .result has the progress so far")
+        self.result = result
 
 
 def _outcome(status: Status, statuses: np.ndarray) -> str:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -15,83 +15,129 @@ from .inputs import Job
 from .manifolds import Manifold
 from .objective import Objective
 from .progress import ProgressBar
-from .result import Evaluations, History
+from .result import History, Status
 from .solvers import Solver
 from .solvers.log import Log
 from .solvers.run import advance, blank_state
-from .solvers.state import OFF_MANIFOLD, Limits, State
+from .solvers.state import FRESH, OFF_MANIFOLD, Limits, State
 from .trees import copied, map_arrays, put, take
+from .watch import Progress, Watch
 
 # Bytes of points and data in one chunk. On the CPU a chunk's work stays in the cache.
 _CPU_CHUNK_BYTES, _GPU_CHUNK_BYTES = 2**22, 2**29
 _SCALAR_BYTES = 256  # about what a member's counters, scales and records take
 # Iterations in the first round and in the longest. Between rounds a GPU waits for the host.
 _CPU_ROUNDS, _GPU_ROUNDS, _KERNEL_ROUNDS = (64, 256), (256, 256), (1024, 1024)
+_HISTORY_ROOM = 2**22  # members times iterations that a round may reserve before it needs them
 # A member's standing is its iteration count plus these flags, so one maximum tells it all.
 _LIVE, _OFF = 2**32, 2**33
-
-
-class Outcome(NamedTuple):
-    x: Array
-    cost: Array
-    grad_norm: Array
-    iterations: Array
-    status: Array
-    evaluations: Evaluations
 
 
 class Run:
     """The state of all members, and the history if it is kept."""
 
-    outcome: Outcome
-
     def __init__(self, job: Job, solver: Solver, history: bool, whole_kernel: bool | None) -> None:
         """`whole_kernel`: True insists on one kernel, None tries for one, False does not."""
         self.job, self.solver, self.whole_kernel = job, solver, whole_kernel
         self.members, self.device = len(job.x0), device_of(job.x0)
-        self._xp = namespace(self.device)
-        self._blank = _blank(solver, job.objective.manifold, job.x0.dtype, self.device)
+        self._xp, objective = namespace(self.device), job.objective
+        preconditioned = objective.preconditioner is not None
+        self._blank = _blank(solver, objective.manifold, job.x0.dtype, preconditioned, self.device)
         self._state: Any = None  # it may be packed
+        self._fields: dict[str, Any] = {}
         self._owned = False
         self._longest = 0
-        self._width = self.members if history else 0
+        self._keeps_history, self._width = history, self.members if history else 0
         self._entries: Array = None
 
-    def finish(self, limits: Limits, bar: ProgressBar) -> None:
+    def finish(self, limits: Limits, watch: Watch, bar: ProgressBar) -> None:
         live: Array | None = None  # all of them
-        count, until = self.members, 0
-        while True:
+        count, until = self.members, -1
+        while count or live is None:
             first, longest = _CPU_ROUNDS if self.device == CPU else _GPU_ROUNDS
             first, longest = (first, longest) if self.whole_kernel is False else _KERNEL_ROUNDS
-            until = min(until + min(max(until, first), longest), int(limits.max_iterations))
-            standing = self._round(live, count, limits._replace(until=np.int32(until)), bar)
+            room = max(32, until, _HISTORY_ROOM // max(self._width, 1))
+            until += watch.round_length(min(max(until, first), longest, room))
+            until = min(until, int(limits.max_iterations))
+            standing = self._round(live, count, limits._replace(until=np.int32(until)), watch, bar)
             if standing >= _OFF:
                 raise self._off_manifold()
             self._longest = max(self._longest, standing % _LIVE)
             if standing < _LIVE:
-                return bar.update(self.members, self._longest)
-            live = self._xp.flatnonzero(self.outcome.status < 0)
+                break
+            live = self._xp.flatnonzero(self._fields["status"] < 0)
+            if watch.is_active:
+                live = self._watched(watch, until, live)
             count = len(live)
             bar.update(self.members - count, until)
+        bar.update(self.members, self._longest)
 
-    def _round(self, live: Array | None, count: int, limits: Limits, bar: ProgressBar) -> int:
+    def _watched(self, watch: Watch, iteration: int, live: Array) -> Array:
+        """Stop the members that the callback or the clock wants stopped, and return the rest."""
+        if watch.callback is not None:
+            values = (self._fields[name][live] for name in ("x", "cost", "grad_norm"))
+            stop = watch.consult(
+                Progress(iteration, live % (self.members // self.job.copies), *values)
+            )
+            self._stop(live[stop], Status.STOPPED)
+            live = live[~stop]
+        if watch.is_late():
+            self._stop(live, Status.MAX_TIME)
+            return live[:0]
+        return live
+
+    def _stop(self, members: Array, status: Status) -> None:
+        if len(members):
+            self._owned_state().status[members] = status.value
+            self._fields = _fields(self._state)
+
+    def stop_all(self) -> None:
+        """After Ctrl-C. Members that had not begun have their start, and NaN for its cost."""
+        state = self._owned_state()
+        if (state.status == OFF_MANIFOLD).any():
+            raise self._off_manifold()
+        unknown = (state.status == FRESH) & (state.evaluations.cost == 0)
+        state.point.cost[unknown] = state.point.grad_norm[unknown] = np.nan
+        state.status[state.status < 0] = Status.STOPPED.value
+        self._fields, self._longest = _fields(state), int(state.iterations.max())
+        self._table(self._longest)
+        if self._width:  # a turn that was cut short may have written its row
+            rows = self._entries[:-1].reshape(-1, len(History._fields), self._width)
+            late = self._xp.arange(len(rows))[:, None, None] > state.iterations - unknown
+            self._xp.copyto(rows, np.nan, where=late)
+
+    def _round(
+        self, live: Array | None, count: int, limits: Limits, watch: Watch, bar: ProgressBar
+    ) -> int:
         """Advance the live members, and return the highest standing among them."""
         log = Log(self._table(int(limits.until)), np.int64(self._width), self.job.indices)
         size, objective = self._chunk_size(count), self.job.objective
-        if live is None and size == count:
-            self._state, standing = self._advanced(self._blank, self.job.x0, objective, limits, log)
-            self.outcome = _outcome(self._state)  # before waiting, while the GPU is busy
-            return int(standing)
-        whole, highest, finished = self._owned_state(), 0, self.members - count
-        for start in range(0, count, size):
-            chunk = slice(start, start + size) if live is None else live[start : start + size]
-            state, *rest = take((whole, objective, limits, log), chunk)
-            state, standing = self._advanced(state, state.point.x, *rest)
-            put(whole, chunk, unpacked(state))
-            highest = max(highest, int(standing))
-            finished += int(np.count_nonzero(to_host(state.status) >= 0))
-            bar.update(finished, int(limits.until))
-        self.outcome = _outcome(whole)
+        chunk: Any = slice(None)
+        try:
+            if live is None and size == count:
+                self._state, standing = self._advanced(
+                    self._blank, self.job.x0, objective, limits, log
+                )
+                self._fields = _fields(self._state)  # before waiting, while the GPU is busy
+                return int(standing)
+            whole, highest, finished = self._owned_state(), 0, self.members - count
+            for start in range(0, count, size):
+                chunk = slice(start, start + size) if live is None else live[start : start + size]
+                state, *rest = take((whole, objective, limits, log), chunk)
+                state, standing = self._advanced(state, state.point.x, *rest)
+                _put_whole(whole, chunk, unpacked(state))
+                highest = max(highest, int(standing))
+                finished += int(np.count_nonzero(to_host(state.status) >= 0))
+                bar.update(finished, int(limits.until))
+                if live is not None and watch.is_late():  # the rest stay as they are
+                    highest = max(highest, _LIVE * (start + size < count))
+                    self._longest = max(self._longest, int(whole.iterations.max()))
+                    break
+        except KeyboardInterrupt as stop:
+            if isinstance(partial := getattr(stop, "state", None), State):
+                _put_whole(self._owned_state(), chunk, partial)
+            raise
+        self._fields = _fields(whole)
         return highest
 
     def _advanced(self, state: Any, x: Array, *rest: Any) -> tuple[Any, Array]:
@@ -131,7 +177,7 @@ class Run:
 
     def _table(self, until: int) -> Table:
         """Room for the history up to this iteration, and the spare entry that `scatter` wants."""
-        old, size = self._entries, 2 * self._width * (until + 1) + 1
+        old, size = self._entries, len(History._fields) * self._width * (until + 1) + 1
         if old is None or len(old) < size:
             size = size if old is None else max(size, 2 * len(old) - 1)
             self._entries = self._xp.empty(size, real_dtype(self.job.x0.dtype))
@@ -141,13 +187,16 @@ class Run:
                 self._entries[: len(old) - 1] = old[:-1]
         return Table(self._entries)
 
-    def history(self) -> History:
-        rows = self._longest + 1
-        table = self._entries[: 2 * self._width * rows].copy().reshape(rows, 2 * self._width).T
-        return History(table[: self._width], table[self._width :])
+    def fields(self) -> dict[str, Any]:
+        """The result's arrays, by name."""
+        if not self._keeps_history:
+            return {**self._fields, "history": None}
+        shape = (self._longest + 1, len(History._fields), self._width)
+        table = self._entries[: math.prod(shape)].copy().reshape(shape).transpose(1, 2, 0)
+        return {**self._fields, "history": History(*table)}
 
     def _off_manifold(self) -> ValueError:
-        members = np.flatnonzero(to_host(self.outcome.status) == OFF_MANIFOLD)
+        members = np.flatnonzero(to_host(self._state.status) == OFF_MANIFOLD)
         which = "" if self.job.single else f" for {len(members)} member(s), the first {members[0]}"
         return ValueError(
             f"the start x0 is not on {self.job.objective.manifold}{which}; expected a point of the "
@@ -155,9 +204,23 @@ class Run:
         )
 
 
-def _outcome(state: Any) -> Outcome:
-    point, counts = state.point, unpacked(state.evaluations)
-    return Outcome(point.x, point.cost, point.grad_norm, state.iterations, state.status, counts)
+def _fields(state: Any) -> dict[str, Any]:
+    point = state.point
+    return {
+        **{name: getattr(point, name) for name in ("x", "cost", "grad_norm")},
+        **{
+            name: unpacked(getattr(state, name)) for name in ("iterations", "status", "evaluations")
+        },
+    }
+
+
+def _put_whole(state: State, chunk: Any, part: State) -> None:
+    """Ctrl-C must not leave a member with the x of one iteration and the cost of another."""
+    try:
+        put(state, chunk, part)
+    except KeyboardInterrupt:
+        put(state, chunk, part)
+        raise
 
 
 def _with_x(state: State, x: Array) -> State:
@@ -174,7 +237,9 @@ def _advance_from(
 
 
 @functools.lru_cache(maxsize=32)
-def _blank(solver: Solver, manifold: Manifold, dtype: np.dtype, device: int) -> Arguments:
+def _blank(
+    solver: Solver, manifold: Manifold, dtype: np.dtype, preconditioned: bool, device: int
+) -> Arguments:
     with np.errstate(all="ignore"), compiling(False):
-        blank = blank_state(solver, manifold, dtype)
+        blank = blank_state(solver, manifold, dtype, preconditioned)
     return Arguments(map_arrays(lambda a: to_device(a, device), blank))

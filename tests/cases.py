@@ -5,7 +5,7 @@ import numpy as np
 import riemopt as ro
 from riemopt.arrays import to_host
 
-SOLVERS = [ro.GradientDescent(), ro.ConjugateGradient(), ro.TrustRegion()]
+SOLVERS = [ro.GradientDescent(), ro.ConjugateGradient(), ro.TrustRegion(), ro.LBFGS(memory=3)]
 
 
 def name_of(value):

@@ -28,7 +28,7 @@ def calls(rng):
     for i, (n, k) in enumerate([(3, 2), (13, 3), (32, 16)]):
         for j, dtype in enumerate((np.float32, np.float64)):
             a, b, x0, _ = (f.astype(dtype) for f in planted_fit(rng, 2, n, k))
-            yield ro.minimize, (fit(a, b), x0, SOLVERS[(i + j) % 3])
+            yield ro.minimize, (fit(a, b), x0, SOLVERS[(2 * i + j) % 4])
     a, b, x0, _ = planted_fit(rng, 2, 13, 3)
     for narrow in (a > 0, a.astype(np.float32)):
         yield ro.minimize, (fit(narrow, b), x0)

@@ -50,9 +50,10 @@ def test_history(solver, rng, send):
     a, b, x0, best = planted_fit(rng, 4, 6, 2)
     x0[1] = best[1]
     result = ro.minimize(fit(*send(a, b)), send(x0), solver)
-    costs, norms, iterations = map(to_host, (*result.history, result.iterations))
+    costs, norms, counts, iterations = map(to_host, (*result.history, result.iterations))
     after = np.arange(iterations.max() + 1) > iterations[:, None]
     assert (np.isnan(costs) == after).all() and (np.isnan(norms) == after).all()
+    assert (counts[:, 0] == 2).all() and (np.diff(counts)[~after[:, 1:]] >= 2).all()
     assert_close(costs[:, 0], np.sum((a @ x0 - b) ** 2, axis=(1, 2)), rtol=1e-12)
     assert_close(costs[range(4), iterations], result.cost)
     assert_close(norms[range(4), iterations], result.grad_norm)
@@ -86,7 +87,7 @@ def test_traced_counts_are_those_of_real_calls(solver, rng):
     assert np.array(ro.minimize(fit(a, b), x0, solver).evaluations).tolist() == seen.tolist()
 
 
-@each_solver
+@pytest.mark.parametrize("solver", SOLVERS[:3], ids=name_of)
 @pytest.mark.parametrize("members, n, k", [(200, 32, 8), (600, 32, 8), (50000, 3, 3)])
 def test_memory_stays_under_twenty_points_a_member(solver, members, n, k, rng):
     a, b, x0, _ = planted_fit(rng, members, n, k)
@@ -155,6 +156,10 @@ def test_dtypes(rng, send):
         ({"gtol": -1}, "gtol is -1"),
         ({"rtol": np.nan}, "rtol is nan"),
         ({"max_iterations": 2.5}, "max_iterations is 2.5"),
+        ({"starts": 0}, "starts is 0"),
+        ({"max_time": "1"}, "max_time is '1'"),
+        ({"callback": 3}, "callback is 3"),
+        ({"callback": lambda progress: progress.cost}, "callback returned float64"),
         ({"history": "yes"}, "history is 'yes'"),
         ({"device": "gpu"}, "device is 'gpu'"),
         ({"compile": True}, "compile is True, but the arrays are on the CPU"),

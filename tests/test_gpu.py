@@ -102,7 +102,7 @@ def test_without_triton_cupy_arrays_still_work(planted, monkeypatch):
     assert result.execution == "arrays" and result.converged.all()
 
 
-@pytest.mark.parametrize("solver", SOLVERS, ids=name_of)
+@pytest.mark.parametrize("solver", SOLVERS[:3], ids=name_of)
 @pytest.mark.parametrize("how", ["compiled", "batched", "arrays"])
 def test_memory_stays_under_twenty_points_a_member(solver, how, rng, cupy):
     a, b, x0, _ = (cupy.asarray(f, order="C") for f in planted_fit(rng, 2048, 32, 8))

@@ -52,13 +52,82 @@ def test_the_dominant_subspace_is_found_from_random_starts(solver, rng, send):
     assert_close(result.cost, -15.0, 1e-11)
 
 
-@pytest.mark.parametrize("beta", RULES)
-def test_every_conjugate_rule_beats_gradient_descent(beta, rng, send):
-    a, b, x0, best = send(*planted_fit(rng, 4, 20, 2, condition=30))
-    result = ro.minimize(fit(a, b), x0, ro.ConjugateGradient(beta), gtol=1e-7)
-    plain = ro.minimize(fit(a, b), x0, ro.GradientDescent(), gtol=1e-7)
-    assert result.converged.all() and result.iterations.sum() < 0.6 * plain.iterations.sum()
+@pytest.mark.parametrize(
+    "solver", [*map(ro.ConjugateGradient, RULES), ro.LBFGS(), ro.LBFGS(20)], ids=str
+)
+def test_memory_beats_gradient_descent_at_condition_1000(solver, rng, send):
+    """The Hessian is near 2 aᵀa + I, whose eigenvalues run from 3 to 3,000."""
+    a, b, x0, best = send(*planted_fit(rng, 6, 30, 2, condition=39))
+    result, plain = (
+        ro.minimize(fit(a, b), x0, s, gtol=1e-7, max_iterations=5000)
+        for s in (solver, ro.GradientDescent())
+    )
+    assert result.converged.all() and plain.converged.all()
+    assert result.iterations.sum() < 0.7 * plain.iterations.sum()
+    assert result.evaluations.cost.sum() < 0.8 * plain.evaluations.cost.sum()
     assert_close(result.x, best, 1e-6)
+
+
+@pytest.mark.parametrize("kind", [ro.GradientDescent, ro.ConjugateGradient, ro.LBFGS])
+def test_armijo_searches_work_where_cost_differences_vanish(kind, planted):
+    a, b, x0, best = planted
+    solver = kind(line_search="armijo")
+    for offset in (0, 1e20):
+        result = ro.minimize(fit(a, b, offset=offset), x0, solver, gtol=1e-11)
+        assert result.converged.all()
+        assert_close(result.x, best, 1e-10)
+    assert (ro.minimize(fit(a, b, sign=-1), x0, solver).status == ro.Status.STALLED.value).all()
+
+
+@each_solver
+@pytest.mark.parametrize("way", ["traced", "batched", "differences", "kernel"])
+def test_a_preconditioner_saves_most_evaluations(solver, way, rng, send, request):
+    """The least eigenvector of diag(w) plus noise, preconditioned by the diagonal."""
+    w, noise = np.geomspace(1, 3000, 12), 0.05 * rng.standard_normal((2, 12, 12))
+    a = np.diag(w) + noise + noise.mT
+    x0, inverse = send(np.ones((12, 1)) / 12**0.5, 1 / w[:, None])
+
+    def solve(precondition, compile):
+        problem = ro.Problem(
+            ro.Grassmann(12, 1),
+            lambda x, a: np.sum(x * (a @ x), axis=(-2, -1)) / 2,
+            lambda x, a: a @ x,
+            None if way == "differences" else lambda x, v, a: a @ v,
+            data=(send(a),),
+            precondition=precondition,
+            batched=way == "batched",
+        )
+        return ro.minimize(problem, x0, solver, gtol=1e-8, max_iterations=5000, compile=compile)
+
+    if way == "kernel":
+        request.getfixturevalue("built")
+    result, plain = solve(lambda x, v, a: inverse * v, way == "kernel"), solve(None, False)
+    assert result.converged.all()
+    assert_close(2 * result.cost, np.linalg.eigvalsh(a)[:, 0], 1e-12)
+    assert sum(result.evaluations).sum() < 0.6 * sum(plain.evaluations).sum()
+
+
+@each_solver
+def test_a_preconditioner_that_is_not_positive_definite_is_no_success(solver, planted):
+    a, b, x0, _ = planted
+    plain = fit(a, b)
+    problem = ro.Problem(
+        plain.manifold, plain.cost, plain.egrad, data=(a, b), precondition=lambda x, v, a, b: -v
+    )
+    result = ro.minimize(problem, x0, solver)
+    assert (result.converged == (result.grad_norm < 1e-6)).all()
+    assert (result.cost <= result.history.cost[:, 0] * (1 + 1e-12)).all()
+
+
+def test_wrong_solver_options_are_named():
+    for make, message in [
+        (lambda: ro.ConjugateGradient("newton"), "beta is 'newton'"),
+        (lambda: ro.GradientDescent(line_search="exact"), "line_search is 'exact'"),
+        (lambda: ro.LBFGS(0), "memory is 0"),
+        (lambda: ro.TrustRegion(max_inner=1.5), "max_inner is 1.5"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=message):
+            make()
 
 
 @pytest.mark.parametrize("hessian", [True, False])
@@ -158,7 +227,7 @@ def test_a_tolerance_finer_than_the_dtype(solver, cast, atol, tolerance, planted
 def test_a_wrong_gradient_stalls_where_it_began(solver, planted):
     a, b, x0, _ = planted
     result = ro.minimize(fit(a, b, sign=-1), x0, solver)
-    assert (result.status == ro.Status.STALLED.value).all() and "gradient" in str(result)
+    assert (result.status == ro.Status.STALLED.value).all() and "check_gradient" in str(result)
     assert_close(result.cost, result.history.cost[:, 0], rtol=1e-10)
 
 

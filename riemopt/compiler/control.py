@@ -47,28 +47,65 @@ def while_loop(
     if isinstance(live, StandIn):
         graph = trace_function(_traced_turn, (state, going, body, fixed, probe))[0]
         return _record("loop", live, graph, state, (fixed, probe))
-    device, parked, idle_turns, patience = device_of(live), [], 0, 0
-    constants = question = None
-    while count := np.count_nonzero(flags := to_host(live)):
-        if 2 * count <= len(flags):
-            idle_turns += 1
-            patience = patience or _patience(device, len(flags), (unpacked(state), fixed, probe))
-            if idle_turns >= patience:
-                members = to_device(np.flatnonzero(flags), device)
-                parked.append((unpacked(state), members))
-                state, fixed, probe, live = take((unpacked(state), fixed, probe, live), members)
-                idle_turns, patience, constants, question = 0, 0, None, None
-        constants = constants or packed((going, body, probe and probe.ask, *fixed))
+    loop = _Loop(state, live, fixed, probe)
+    try:
+        while loop.has_live_members():
+            loop.turn(going, body)
+    except KeyboardInterrupt as stop:
+        # The progress so far rides on the exception. A loop inside that has the same kind of state
+        # knows more than this one.
+        inner, own = getattr(stop, "state", None), unpacked(loop.state)
+        stop.state = loop.whole(inner if type(inner) is type(own) is not tuple else own)  # type: ignore[attr-defined]
+        raise
+    return loop.whole(unpacked(loop.state))
+
+
+class _Loop:
+    """A loop on arrays, which drops its finished members once they are half of it."""
+
+    def __init__(self, state: Tree, live: Array, fixed: tuple, probe: Probe | None) -> None:
+        self._device = device_of(live)
+        self._enter(state, live, fixed, probe, ())
+
+    def _enter(self, state: Tree, live: Array, fixed: tuple, probe: Any, parked: tuple) -> None:
+        self.state, self._parked = state, parked
+        self._live, self._fixed, self._probe = live, fixed, probe
+        self._idle_turns = self._patience = 0
+        self._constants: Any = None
+        self._question: Any = None
+
+    def has_live_members(self) -> bool:
+        count = np.count_nonzero(flags := to_host(self._live))
+        if 0 < 2 * count <= len(flags):
+            self._idle_turns += 1
+            if not self._patience or self._idle_turns >= self._patience:
+                everything = (unpacked(self.state), self._live, self._fixed, self._probe)
+                self._patience = _patience(self._device, len(flags), everything)
+                if self._idle_turns >= self._patience:
+                    members = to_device(np.flatnonzero(flags), self._device)
+                    state, live, fixed, probe = take(everything, members)
+                    self._enter(
+                        state, live, fixed, probe, (*self._parked, (everything[0], members))
+                    )
+        return bool(count)
+
+    def turn(self, going: Callable, body: Callable) -> None:
+        probe = self._probe
+        self._constants = self._constants or packed(
+            (going, body, probe and probe.ask, *self._fixed)
+        )
         exchange: tuple = ()
         if probe:
-            question = question or call_fused(probe.ask, state, *fixed)
+            question = self._question or call_fused(probe.ask, self.state, *self._fixed)
             exchange = (question, probe.answer(unpacked(question), *probe.arguments))
-        turned = call_fused(_turn, state, live, constants, *exchange)
-        state, live, question = turned[0], turned[1], turned[2]
-    state = unpacked(state)
-    for whole, members in reversed(parked):
-        state = _merged(whole, members, state)
-    return state
+        turned = call_fused(_turn, self.state, self._live, self._constants, *exchange)
+        self.state, self._live, self._question = turned[0], turned[1], turned[2]
+
+    def whole(self, state: Tree) -> Tree:
+        """The state of the present members, joined with those that were dropped."""
+        for outer, members in reversed(self._parked):
+            state = _merged(outer, members, state)
+        return state
 
 
 def when(condition: Array, function: Callable[..., Tree], state: Tree, *fixed: Tree) -> Tree:

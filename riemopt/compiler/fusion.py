@@ -103,8 +103,9 @@ def kernel_for(function: Callable[..., Tree], arguments: Packed) -> Kernel:
 def _build(function: Callable, form: Form, target: cuda.Target) -> Kernel | str:
     """The kernel, or the reason why there is none."""
     try:
-        graph, results = _trace(function, form.skeleton, form.signature)
-        return Kernel(graph, form.signature, results, target, _policy.get().announce)
+        with _policy.get().announce():
+            graph, results = _trace(function, form.skeleton, form.signature)
+            return Kernel(graph, form.signature, results, target)
     except (Unsupported, Untraceable) as reason:
         return str(reason)
 

@@ -35,12 +35,10 @@ class Kernel:
         signature: Sequence[tuple],
         results: Any,
         target: Target,
-        announce: Callable[[], Any],
     ) -> None:
         """`results` is the skeleton of the graph's outputs."""
         source = source_for(graph, signature)
-        with announce():
-            self._launch = target.build(source)
+        self._launch = target.build(source)
         self._target, self._members_per_program = target, source.members_per_program
         self._most_programs = source.most_programs or 2**31 - 1
         self._constants = [to_device(a, target.device) for a in source.constants]

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..arrays import Array, Shape, epsilon, whole_number
+from ..arrays import Array, Shape, check_choice, epsilon, whole_number
 from ..linalg import basics
 from . import batching
 
@@ -100,9 +100,7 @@ class Manifold(abc.ABC):
         for name in sizes:
             object.__setattr__(self, name, whole_number(name, getattr(self, name), 1))
         for name, choices in self._choices.items():
-            if not isinstance(value := getattr(self, name), str) or value not in choices:
-                expected = ", ".join(map(repr, choices))
-                raise ValueError(f"{name} is {value!r}; expected one of {expected}")
+            check_choice(name, getattr(self, name), choices)
 
     @property
     def _reals(self) -> int:
@@ -133,6 +131,11 @@ class Manifold(abc.ABC):
     def _gradient(self, x: Array, egrad: Array) -> tuple[Array, Array]:
         """The Riemannian gradient, and the `bend`: what `_hessian` needs to know of `egrad`."""
         return self._project(x, egrad), egrad
+
+    @property
+    def _has_two_components(self) -> bool:
+        """If so, negating the first column of a point leads to the other."""
+        return False
 
     def _length(self, x: Array) -> Array | float:
         """The distance that counts as large at x, which relative tolerances refer to."""

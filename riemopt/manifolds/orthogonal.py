@@ -18,12 +18,18 @@ class Orthogonal(Group):
     """
 
     @property
+    def _has_two_components(self) -> bool:
+        return True
+
+    @property
     def dim(self) -> int:
         return self.n * (self.n - 1) // 2
 
 
 class SpecialOrthogonal(Orthogonal):
     """The rotations: the matrices of `Orthogonal(n)` with determinant 1."""
+
+    _has_two_components = False
 
     def _defect(self, x: Array) -> Array:
         return super()._defect(x) + abs(unitary_determinant(x) - 1)

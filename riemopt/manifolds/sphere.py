@@ -28,6 +28,10 @@ class Sphere(Manifold):
         return (self.n,)
 
     @property
+    def _has_two_components(self) -> bool:
+        return not self.dim
+
+    @property
     def dim(self) -> int:
         return self._reals * self.n - 1
 

@@ -33,6 +33,10 @@ class Stiefel(Frames):
         return (self.n, self.k)
 
     @property
+    def _has_two_components(self) -> bool:
+        return self.field == "real" and self.k == self.n
+
+    @property
     def dim(self) -> int:
         hermitian = self.k * (self.k + 1) // 2 if self.field == "real" else self.k**2
         return self._reals * self.n * self.k - hermitian

@@ -3,6 +3,7 @@
 from .base import Solver
 from .conjugate_gradient import ConjugateGradient
 from .gradient_descent import GradientDescent
+from .lbfgs import LBFGS
 from .trust_region import TrustRegion
 
-__all__ = ["ConjugateGradient", "GradientDescent", "Solver", "TrustRegion"]
+__all__ = ["LBFGS", "ConjugateGradient", "GradientDescent", "Solver", "TrustRegion"]

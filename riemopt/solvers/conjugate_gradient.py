@@ -3,8 +3,13 @@
 import dataclasses
 from collections.abc import Callable
 
-from ..arrays import Array
-from .line_search import LineSearchSolver, Products
+import numpy as np
+
+from ..arrays import Array, check_choice
+from ..compiler import fused
+from ..linalg.basics import scaled
+from ..manifolds import Manifold
+from .line_search import LineSearchSolver, Move, Products, Turn
 
 
 def _hager_zhang(p: Products) -> Array:
@@ -13,35 +18,56 @@ def _hager_zhang(p: Products) -> Array:
     return (p.hh - p.hg - (p.hh - 2 * p.hg + p.gg) * p.hd / dy) / dy
 
 
+def _unless_jammed(p: Products, beta: Array) -> Array:
+    """Powell's restart (Math. Program. 12, 1977), for the rules that do not restart themselves."""
+    return np.where(abs(p.hg) < 0.5 * p.hh, beta, 0)
+
+
 # With y = h - g, as in Hager and Zhang's survey (Pacific J. Optim. 2, 2006).
 RULES: dict[str, Callable[[Products], Array]] = {
     "hager-zhang": _hager_zhang,
     "polak-ribiere": lambda p: (p.hh - p.hg) / p.gg,
     "hestenes-stiefel": lambda p: (p.hh - p.hg) / (p.hd - p.gd),
+    "liu-storey": lambda p: (p.hh - p.hg) / -p.gd,
+    "fletcher-reeves": lambda p: _unless_jammed(p, p.hh / p.gg),
+    "dai-yuan": lambda p: _unless_jammed(p, p.hh / (p.hd - p.gd)),
 }
 
 
 @dataclasses.dataclass(frozen=True)
 class ConjugateGradient(LineSearchSolver):
-    """Steps along `beta * (the last direction, transported) - gradient`, with a Wolfe line search.
+    """Steps along `beta * (the last direction, transported) - gradient`.
 
     It restarts from the gradient where beta is negative, the direction does not descend or the
     search fails.
 
     Args:
-        beta: "hager-zhang", "polak-ribiere" or "hestenes-stiefel".
+        beta: "hager-zhang", "polak-ribiere", "hestenes-stiefel", "liu-storey", "fletcher-reeves"
+            or "dai-yuan".
+        line_search: "wolfe" or "armijo".
     """
 
     beta: str = "hager-zhang"
 
-    flatness = 0.5
-    conjugate = True
-
     def __post_init__(self) -> None:
-        if not isinstance(self.beta, str) or self.beta not in RULES:
-            raise ValueError(
-                f"beta is {self.beta!r}; expected one of {', '.join(map(repr, RULES))}"
-            )
+        super().__post_init__()
+        check_choice("beta", self.beta, RULES)
 
-    def momentum(self, products: Products) -> Array:
-        return RULES[self.beta](products)
+    @property
+    def flatness(self) -> float:
+        """The first and third rules stay conjugate after a rough search, and the others do not."""
+        return 0.5 if self.beta in ("hager-zhang", "hestenes-stiefel") else 0.1
+
+    def turn(self, manifold: Manifold, move: Move, past: None) -> Turn:
+        beta = _beta(self.beta, Products.of(manifold, move), move.accepted)
+        carried = manifold._transport(move.before.x, move.after.x, move.direction)
+        step = np.minimum(move.root, 4 * move.step)
+        return Turn(scaled(beta, carried) - move.after.ascent, beta == 0, step)
+
+
+@fused
+def _beta(rule: str, p: Products, accepted: Array) -> Array:
+    beta = RULES[rule](p)
+    return np.where(
+        accepted & (beta > 0) & (beta * p.hd <= 0.9 * p.hh) & np.isfinite(beta), beta, 0
+    )

@@ -6,19 +6,23 @@ import numpy as np
 
 from ..arrays import Array
 from ..compiler import Table, scatter
+from ..result import History
 from .state import State
 
 
 class Log(NamedTuple):
     table: Table
-    """Flattened from (iterations, 2, width): costs, then gradient norms."""
+    """Flattened from (iterations, fields of `History`, width)."""
     width: np.int64
     """The size of the whole batch, or 0 to keep no history."""
     member: Array
     """Each member's index in the whole batch."""
 
     def write(self, state: State, condition: Array) -> None:
-        place = state.iterations * (2 * self.width) + self.member
-        condition = condition & (self.width > 0)
-        scatter(self.table, place, state.point.cost, condition)
-        scatter(self.table, place + self.width, state.point.grad_norm, condition)
+        point, (costs, gradients, hessians) = state.point, state.evaluations
+        row = History(
+            point.cost, point.grad_norm, (costs + gradients + hessians).astype(point.cost.dtype)
+        )
+        place = state.iterations * (len(row) * self.width) + self.member
+        for i, value in enumerate(row):
+            scatter(self.table, place + i * self.width, value, condition & (self.width > 0))

@@ -1,5 +1,7 @@
 """One round of any solver: start the fresh members, examine the due ones and step the rest."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ..arrays import Array, epsilon, tiny
@@ -17,16 +19,25 @@ _SINGLE_PRECISION_DEFECT = 1e-5
 """A start may have been rounded to single precision, whatever its dtype is now."""
 
 
+class Evaluated(NamedTuple):
+    """What the callbacks say of a point."""
+
+    x: Array
+    cost: Array
+    egrad: Array
+    preconditioned: Array | None
+
+
 def advance(state: State, solver: Solver, objective: Objective, limits: Limits, log: Log) -> State:
     """Run each member until it has a final status or reaches iteration `limits.until`."""
     return while_loop(_is_unfinished, _pass, state, limits, solver, objective, log)
 
 
-def blank_state(solver: Solver, manifold: Manifold, dtype: np.dtype) -> State:
+def blank_state(solver: Solver, manifold: Manifold, dtype: np.dtype, preconditioned: bool) -> State:
     """One fresh member on the host, whose every entry but the status is a placeholder."""
     x, count = np.zeros((1, *manifold.shape), dtype), np.zeros(1, np.int32)
     cost = largest(x)
-    point = _point(solver, manifold, x, cost, x, cost)
+    point = _point(solver, manifold, Evaluated(x, cost, x, x if preconditioned else None), cost)
     gauge, records = Gauge(*[cost] * len(Gauge._fields)), Records(cost, cost, count)
     counts = Evaluations(count, count, count)
     return State(point, gauge, records, count + FRESH, count, counts, solver.start(manifold, point))
@@ -59,7 +70,7 @@ def _pass(state: State, limits: Limits, solver: Solver, objective: Objective, lo
 
 def _begin(state: State, limits: Limits, solver: Solver, objective: Objective, log: Log) -> State:
     x, off = _admitted(objective.manifold, state.point.x)
-    evaluated = (x, *objective.cost_and_egrad(x))
+    evaluated = _evaluate(objective, x)
     counts = (state.iterations, state.evaluations)
     return _first_state(limits, solver, objective.manifold, log, counts, off, evaluated)
 
@@ -79,12 +90,12 @@ def _first_state(
     log: Log,
     counts: tuple[Array, Evaluations],
     off: Array,
-    evaluated: tuple[Array, Array, Array],
+    evaluated: Evaluated,
 ) -> State:
-    (x, cost, egrad), (iterations, evaluations) = evaluated, counts
+    (x, cost, egrad, _), (iterations, evaluations) = evaluated, counts
     size = largest(egrad)
     unit = 1 / np.where(size > 0, np.minimum(np.maximum(size, tiny(x)), 1 / tiny(x)), 1)
-    point = _point(solver, manifold, x, cost, egrad, unit)
+    point = _point(solver, manifold, evaluated, unit)
     status = np.where(point.grad_norm <= limits.gtol, Status.CONVERGED.value, 0 * iterations + DUE)
     status = np.where(np.isfinite(cost) & np.isfinite(point.square), status, Status.NONFINITE.value)
     zero = np.zeros_like(unit)
@@ -101,15 +112,33 @@ def _first_state(
     return state
 
 
-def _point(
-    solver: Solver, manifold: Manifold, x: Array, cost: Array, egrad: Array, unit: Array
-) -> Point:
+def _evaluate(objective: Objective, x: Array) -> Evaluated:
+    cost, egrad = objective.cost_and_egrad(x)
+    if objective.preconditioner is None:
+        return Evaluated(x, cost, egrad, None)
+    return Evaluated(
+        x, cost, egrad, objective.precondition(x, _gradient(objective.manifold, x, egrad))
+    )
+
+
+@fused
+def _gradient(manifold: Manifold, x: Array, egrad: Array) -> Array:
+    return manifold._gradient(x, egrad)[0]
+
+
+def _point(solver: Solver, manifold: Manifold, evaluated: Evaluated, unit: Array) -> Point:
+    x, cost, egrad, preconditioned = evaluated
     grad, bend = manifold._gradient(x, egrad)
     grad = scaled(unit, grad)
     square = manifold._inner(x, grad, grad)
-    cost = 1 * cost  # a copy, in case the callback writes its next answer to the same array
     return Point(
-        x, cost, grad, square, np.sqrt(square) / unit, bend if solver.second_order else None
+        x,
+        1 * cost,  # a copy, in case the callback writes its next answer to the same array
+        grad,
+        square,
+        np.sqrt(square) / unit,
+        bend if solver.second_order else None,
+        None if preconditioned is None else manifold._project(x, preconditioned),
     )
 
 
@@ -117,9 +146,9 @@ def _plan(state: State, limits: Limits, solver: Solver, manifold: Manifold, *_: 
     return solver.plan(manifold, state, limits)
 
 
-def _try(plan: tuple, solver: Solver, objective: Objective) -> tuple[Proposal, Array, Array]:
+def _try(plan: tuple, solver: Solver, objective: Objective) -> tuple[Proposal, Evaluated]:
     proposal = solver.propose(objective, plan)
-    return proposal, *objective.cost_and_egrad(proposal.x)
+    return proposal._replace(x=None), _evaluate(objective, proposal.x)
 
 
 def _step(
@@ -130,10 +159,10 @@ def _step(
     hessian_source: HessianSource,
     log: Log,
     _: tuple,
-    tried: tuple[Proposal, Array, Array],
+    tried: tuple[Proposal, Evaluated],
 ) -> State:
-    (x, notes, products), cost, egrad = tried
-    trial = _point(solver, manifold, x, cost, egrad, state.gauge.unit)
+    (_x, notes, products), evaluated = tried
+    trial = _point(solver, manifold, evaluated, state.gauge.unit)
     review = solver.review(manifold, state, trial, notes)
     costs, gradients, hessians = state.evaluations
     if products is not None and hessian_source == "differences":

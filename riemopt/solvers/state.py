@@ -34,6 +34,13 @@ class Point(NamedTuple):
     """Not scaled."""
     bend: Array | None
     """What the manifold needs for Hessian products, if the solver takes any."""
+    preconditioned: Array | None
+    """The preconditioner applied to the gradient that is not scaled, if there is one."""
+
+    @property
+    def ascent(self) -> Array:
+        """The direction of steepest ascent, as the preconditioner sees it."""
+        return self.grad if self.preconditioned is None else self.preconditioned
 
 
 class Gauge(NamedTuple):
