@@ -173,6 +173,25 @@ def test_no_vector_leads_to_another_determinant(m, retraction, dtype, run):
     assert np.isfinite(v[0]).all() and np.isnan(v[1:]).all()
 
 
+@pytest.mark.parametrize("n", [3, 5])
+def test_a_reflection_given_as_a_rotation(n, run):
+    m = ro.SpecialOrthogonal(n)
+    x = m.random_point(2, rng=0)
+    x[1, 0] *= -1
+    v = m.random_tangent(x, rng=1)
+    y = ro.Orthogonal(n).exp(x, v)
+    for method, *rest in [
+        (m.exp, v),
+        (m.retract, v),
+        (m.log, y),
+        (m.dist, y),
+        (m.inverse_retract, y),
+        (m.parallel_transport, v, v),
+    ]:
+        answer = run(method, "float64", x, *rest)
+        assert np.isfinite(answer[0]).all() and np.isnan(answer[1]).all()
+
+
 @pytest.mark.parametrize(
     "m", [ro.Sphere(2), ro.Stiefel(2, 1), ro.SpecialOrthogonal(2), ro.Orthogonal(2, "qr")], ids=str
 )

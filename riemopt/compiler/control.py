@@ -48,6 +48,7 @@ def while_loop(
         graph = trace_function(_traced_turn, (state, going, body, fixed, probe))[0]
         return _record("loop", live, graph, state, (fixed, probe))
     loop = _Loop(state, live, fixed, probe)
+    del state  # so that its memory is free after the first turn
     try:
         while loop.has_live_members():
             loop.turn(going, body)

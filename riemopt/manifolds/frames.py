@@ -1,12 +1,13 @@
 """What the manifolds of matrices with orthonormal columns have in common."""
 
 import abc
+import dataclasses
 import math
 from typing import ClassVar
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, Shape
 from ..linalg.basics import adjoint
 from ..linalg.orthonormal import measured
 from ..linalg.polar import orthonormalize, polar_factor, polish
@@ -29,11 +30,6 @@ class Frames(Manifold):
 
     @abc.abstractmethod
     def _normal_part(self, s: Array) -> Array: ...
-
-    def _check_options(self, *sizes: str) -> None:
-        super()._check_options(*sizes)
-        if self.shape[1] > self.n:
-            raise ValueError(f"k is {self.shape[1]}; expected at most n, which is {self.n}")
 
     @property
     def _reach(self) -> float:
@@ -76,3 +72,20 @@ class Frames(Manifold):
         if self.retraction == "polar":
             return orthonormalize(x + v, 1.0)  # (x + v)ᴴ(x + v) = I + vᴴv
         return Frames._retract(self, x, v)
+
+
+@dataclasses.dataclass(frozen=True)
+class RectangularFrames(Frames):
+    n: int
+    k: int
+    field: str = "real"
+    retraction: str = "polar"
+
+    def __post_init__(self) -> None:
+        self._check_options("n", "k")
+        if self.k > self.n:
+            raise ValueError(f"k is {self.k}; expected at most n, which is {self.n}")
+
+    @property
+    def shape(self) -> Shape:
+        return (self.n, self.k)

@@ -1,39 +1,24 @@
 """The Grassmann manifold."""
 
-import dataclasses
-
 import numpy as np
 
-from ..arrays import Array, Shape
+from ..arrays import Array
 from ..compiler import while_loop
 from ..linalg.basics import adjoint, eye_like, gram, hermitian_part, inner, scaled
 from ..linalg.equations import inverse
 from ..linalg.polar import polar_factor, polish
 from ..linalg.series import angle_over_sine, cos_and_sinc_of_root, halvings, has_turns_left
 from ..linalg.spectral import angle_norm
-from .frames import Frames
+from .frames import RectangularFrames
 
 
-@dataclasses.dataclass(frozen=True)
-class Grassmann(Frames):
+class Grassmann(RectangularFrames):
     """The k-dimensional subspaces of n-space, each held as an n x k orthonormal basis.
 
     A cost must not depend on the choice of basis. A tangent vector v at x has xᴴv = 0, and the
     distance is the 2-norm of the principal angles. The geodesics are those of Edelman, Arias and
     Smith (SIAM J. Matrix Anal. Appl. 20, 1998), with matrix functions in place of their SVD.
     """
-
-    n: int
-    k: int
-    field: str = "real"
-    retraction: str = "polar"
-
-    def __post_init__(self) -> None:
-        self._check_options("n", "k")
-
-    @property
-    def shape(self) -> Shape:
-        return (self.n, self.k)
 
     @property
     def dim(self) -> int:

@@ -1,10 +1,12 @@
 """The orthogonal groups."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from ..arrays import Array, tiny
 from ..compiler import when
-from ..linalg.basics import adjoint, eye_like, hermitian_part, inner, normalized, scaled
+from ..linalg.basics import adjoint, eye_like, hermitian_part, inner, nan_unless, normalized, scaled
 from ..linalg.elimination import unitary_determinant
 from ..linalg.polar import polar_factor
 from ..linalg.spectral import top_projector
@@ -26,10 +28,26 @@ class Orthogonal(Group):
         return self.n * (self.n - 1) // 2
 
 
+def _of_rotations(formula: Callable[..., Array]) -> Callable[..., Array]:
+    def checked(self: Group, x: Array, *others: Array) -> Array:
+        return nan_unless(unitary_determinant(x) > 0, formula(self, x, *others))
+
+    return checked
+
+
 class SpecialOrthogonal(Orthogonal):
-    """The rotations: the matrices of `Orthogonal(n)` with determinant 1."""
+    """The rotations: the matrices of `Orthogonal(n)` with determinant 1.
+
+    The maps that move from x give NaN where it is a reflection.
+    """
 
     _has_two_components = False
+    _exp, _retract = _of_rotations(Group._exp), _of_rotations(Group._retract)
+    _log, _inverse_retract = _of_rotations(Group._log), _of_rotations(Group._inverse_retract)
+    _dist, _parallel_transport = (
+        _of_rotations(Group._dist),
+        _of_rotations(Group._parallel_transport),
+    )
 
     def _defect(self, x: Array) -> Array:
         return super()._defect(x) + abs(unitary_determinant(x) - 1)

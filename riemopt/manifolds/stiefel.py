@@ -1,36 +1,22 @@
 """The Stiefel manifold."""
 
-import dataclasses
 from typing import Any
 
-from ..arrays import Array, Shape
+from ..arrays import Array
 from ..linalg.basics import hermitian_part
 from . import stiefel_geodesics
-from .frames import Frames
+from .frames import RectangularFrames
 from .orthogonal import Orthogonal
 from .sphere import Sphere
 from .unitary import Unitary
 
 
-@dataclasses.dataclass(frozen=True)
-class Stiefel(Frames):
+class Stiefel(RectangularFrames):
     """The n x k matrices with orthonormal columns, with the metric Re tr(uᴴv).
 
     A tangent vector v at x has xᴴv skew-Hermitian. With 1 < k < n, `log` and `dist` have no closed
     form: they are NaN unless shooting finds a geodesic that is provably the shortest.
     """
-
-    n: int
-    k: int
-    field: str = "real"
-    retraction: str = "polar"
-
-    def __post_init__(self) -> None:
-        self._check_options("n", "k")
-
-    @property
-    def shape(self) -> Shape:
-        return (self.n, self.k)
 
     @property
     def _has_two_components(self) -> bool:

@@ -61,11 +61,25 @@ def _unfinished(status: Array, iterations: Array, until: Array) -> Array:
 
 
 def _pass(state: State, limits: Limits, solver: Solver, objective: Objective, log: Log) -> State:
-    state = when(state.status == FRESH, _begin, state, limits, solver, objective, log)
-    state = when(_is_due(state), examine, state, objective, limits)
-    fixed = (limits, solver, objective.manifold, objective.hessian_source, log)
+    manifold, source = objective.manifold, objective.hessian_source
     probe = Probe(_plan, _try, (solver, objective))
-    return while_loop(_is_stepping, _step, state, *fixed, probe=probe)
+    # No name holds the readied state, so the loop can free it.
+    return while_loop(
+        _is_stepping,
+        _step,
+        _readied(state, limits, solver, objective, log),
+        limits,
+        solver,
+        manifold,
+        source,
+        log,
+        probe=probe,
+    )
+
+
+def _readied(state: State, limits: Limits, solver: Solver, objective: Objective, log: Log) -> State:
+    state = when(state.status == FRESH, _begin, state, limits, solver, objective, log)
+    return when(_is_due(state), examine, state, objective, limits)
 
 
 def _begin(state: State, limits: Limits, solver: Solver, objective: Objective, log: Log) -> State:
