@@ -38,7 +38,7 @@ class Strips(Tiles):
             raise Unsupported("its arrays have more than one long side")
         if max(map(math.prod, long)) > LARGEST_MEMBER:
             raise Unsupported(f"an array has more than {LARGEST_MEMBER} entries")
-        self._height = _Height(max(32, _STRIP_ENTRIES // max(width, 2)))
+        self._height = _Height(max(32, _STRIP_ENTRIES // (2 if width == 1 else max(width, 16))))
         self._start, self._limit = "", ""
         self._strip: dict[Callable, Value] = {}
         self._homes: dict[Callable, str] = {}

@@ -51,6 +51,8 @@ def _warps(point: Shape, largest: Shape) -> int:
     or as many as keep a long point or larger data in registers."""
     columns = padded(min(point)) if len(point) == 2 else 1
     entries = padded_entries(point) // (2 if columns >= 64 else 1)
+    if 1 < columns < _LEAST_INNER_SIDE:  # products pad them
+        entries *= _LEAST_INNER_SIDE // columns
     entries = (
         padded_entries(largest) if padded_entries(largest) > padded_entries(point) else entries
     )
