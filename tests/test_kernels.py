@@ -6,9 +6,9 @@ import pytest
 import riemopt as ro
 from riemopt import rounds
 from riemopt.arrays import to_host
-from riemopt.compiler import tiles
+from riemopt.compiler import kernel, tiles
 
-from .cases import SOLVERS, assert_close, fit, name_of, planted_fit
+from .cases import SOLVERS, assert_close, fit, frames, name_of, planted_fit
 
 each_solver = pytest.mark.parametrize("solver", SOLVERS, ids=name_of)
 pytestmark = pytest.mark.usefixtures("built")
@@ -103,6 +103,19 @@ def test_what_does_not_fit_is_compiled_in_parts(solver, limit, rng, send, built,
     assert_same(result, ro.minimize(fit(a, b), x0, solver, max_iterations=3, compile=False))
     with pytest.raises(ValueError, match="compile is True.*does not fit on the chip"):
         ro.minimize(fit(a, b), x0, solver, compile=True)
+
+
+def test_a_long_side_is_streamed_between_the_hosts_turns(rng, send, built, monkeypatch):
+    monkeypatch.setattr(kernel, "_STRIPS_FROM_ENTRIES", 256)
+    monkeypatch.setattr(tiles, "LARGEST_TILE_BYTES", 2048)
+    t, x0 = send(rng.standard_normal((2, 150, 2)), frames(rng, 2, 150, 2))
+    problem = ro.Problem(
+        ro.Stiefel(150, 2), lambda x, t: -np.sum(x * t), lambda x, t: -t, data=(t,)
+    )
+    with ro.compiling(True):
+        result = ro.minimize(problem, x0, ro.ConjugateGradient(), max_iterations=4)
+    assert any("tl.range(0, 150" in source.text for source in built)
+    assert_same(result, ro.minimize(problem, x0, ro.ConjugateGradient(), max_iterations=4))
 
 
 def test_only_large_batches_compile_by_default(rng, send, built):

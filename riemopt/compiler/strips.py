@@ -21,6 +21,9 @@ from .tiles import Tiles, padded, padded_entries
 LARGEST_MEMBER = 2**18
 """Entries in one array. One block works on a member, so beyond this cuBLAS does better."""
 
+MOST_SCRATCH_ARRAYS = 12
+"""Bounds a kernel's memory, and with it the compile time."""
+
 _STRIP_ENTRIES, _WIDEST = 1024, 128
 
 
@@ -142,6 +145,8 @@ class Strips(Tiles):
                 scratch[i] = self.let(f"{name} + member * {math.prod(a.shape)}"), a
                 given[i] = self.load(scratch[i][0], a)
                 self._homes[given[i].code] = scratch[i][0]
+        if len(self.scratch) > MOST_SCRATCH_ARRAYS:
+            raise Unsupported("its loops change too many long arrays")
         if not scratch:
             return super().block(keyword, graph, condition, given)
         with self.indented(f"if {condition.code}:"):

@@ -53,9 +53,8 @@ def _warps(point: Shape, largest: Shape) -> int:
     entries = padded_entries(point) // (2 if columns >= 64 else 1)
     if 1 < columns < _LEAST_INNER_SIDE:  # products pad them
         entries *= _LEAST_INNER_SIDE // columns
-    entries = (
-        padded_entries(largest) if padded_entries(largest) > padded_entries(point) else entries
-    )
+    if padded_entries(largest) > padded_entries(point):
+        entries = padded_entries(largest)
     return min(8, max(1, columns // 16, entries // 1024))
 
 
