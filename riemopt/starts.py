@@ -31,7 +31,7 @@ def starting_points(
         drawn = manifold.random_point(batch, rng=rng, dtype=dtype, device=device_name(device))
         if manifold._has_two_components and len(drawn) > 1:
             drawn[1] = drawn[0]
-            drawn[1].reshape(members, -1)[:, :: manifold.shape[-1]] *= -1  # its first column
+            drawn[1, ..., 0] *= -1  # its first column
         parts.append(drawn.reshape(-1, *manifold.shape))
     return parts[0] if len(parts) == 1 else xp.concatenate(parts)
 

@@ -167,3 +167,9 @@ def test_a_part_of_a_problem_keeps_its_start(rng, send):
     assert_close(ro.minimize(problem[2], max_iterations=0).x, x0[2:3], 1e-14)
     with pytest.raises(IndexError):
         problem[[4]]
+
+
+def test_an_empty_batch_on_two_components(send):
+    t = send(np.empty((0, 3, 3)))
+    problem = ro.Problem(ro.Orthogonal(3), lambda x, t: -np.sum(x * t), lambda x, t: -t, data=(t,))
+    assert ro.minimize(problem, rng=0).x.shape == (0, 3, 3)
