@@ -238,3 +238,18 @@ def test_ten_thousand_steps_do_not_drift(m, step, device):
     x = to_host(x).reshape(m.n, -1).astype(complex)
     assert_close(adjoint(x) @ x, np.eye(x.shape[1]), 2e-6)
     assert_close(np.linalg.det(x) if isinstance(m, ro.SpecialUnitary) else 1, 1, 2e-6)
+
+
+@pytest.mark.parametrize(
+    "n, k, field", [(100, 40, "real"), (33, 17, "complex"), (300, 20, "complex")]
+)
+def test_padded_single_precision_products_keep_all_their_digits(n, k, field, rng, run):
+    m = ro.Stiefel(n, k, field, "qr")
+    with ro.compiling(False):
+        x = m.random_point(2, rng=rng)
+        v = m.project(x, gaussian(rng, field, 2, n, k)) / np.sqrt(2 * n)
+    q, r = np.linalg.qr(x + v)
+    q *= np.sign(np.diagonal(r, axis1=1, axis2=2))[:, None]
+    polar = ro.Stiefel(n, k, field).retract
+    for method, right in ((m.retract, q), (polar, svd_polar(x + v))):
+        assert np.linalg.norm(run(method, "float32", x, v) - right) < 3e-6 * np.linalg.norm(right)

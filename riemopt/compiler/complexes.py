@@ -1,7 +1,7 @@
 """Rewrites a graph in real arithmetic, since Triton has no complex type.
 
-Afterwards only arguments and results are complex: `real` and `imag` take them apart, and `complex`
-puts them together.
+Afterwards only arguments, results and large matrix products are complex: `real` and `imag` take
+them apart, and `complex` puts them together.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,7 +21,8 @@ class Parts(NamedTuple):
     """None where it is known to be 0, which saves half of a product."""
 
 
-def in_real_arithmetic(graph: Graph) -> Graph:
+def in_real_arithmetic(graph: Graph, whole_from: float) -> Graph:
+    """A product of matrices whose sides all reach `whole_from` stays one operation."""
     if all(node.dtype.kind != "c" for node in graph.walk()):
         return graph
     trace = Trace()
@@ -34,27 +35,39 @@ def in_real_arithmetic(graph: Graph) -> Graph:
         trace.record("complex", _spelled([a]), None, graph.nodes[i].dtype)
         if isinstance(a, Parts)
         else a
-        for i, a in zip(graph.outputs, _rewritten(trace, graph, argument))
+        for i, a in zip(graph.outputs, _rewritten(trace, graph, argument, whole_from))
     ]
     return trace.finish(outputs).pruned([a.position for a in outputs])
 
 
-def _rewritten(trace: Trace, graph: Graph, argument: Callable[[Node], Any]) -> list[Any]:
+def _rewritten(
+    trace: Trace, graph: Graph, argument: Callable[[Node], Any], whole_from: float
+) -> list[Any]:
     values: list[Any] = []
     for node in graph.nodes:
         operands = [values[i] for i in node.args]
         if node.op in INPUTS:
             value = argument(node)
         elif node.op in ("loop", "branch"):
-            value = _block(trace, node, operands)
+            value = _block(trace, node, operands, whole_from)
         elif node.op == "result":
             value = operands[0][node.attr]
+        elif _stays_whole(node, operands, whole_from):
+            pairs = [trace.record("complex", a, None, node.dtype) for a in operands]
+            product = trace.record("matmul", pairs, node.attr)
+            value = Parts(product.real, product.imag)
         elif node.dtype.kind == "c" or any(isinstance(a, Parts) for a in operands):
             value = _fitted(_apply(trace, node, operands), node)
         else:
             value = trace.add(*node._replace(args=tuple(a.position for a in operands)))
         values.append(value)
     return [values[i] for i in graph.outputs]
+
+
+def _stays_whole(node: Node, operands: list[Any], whole_from: float) -> bool:
+    return (node.op, node.dtype.kind, len(node.shape)) == ("matmul", "c", 2) and all(
+        a.imag is not None and min(a.real.shape) >= whole_from for a in operands
+    )
 
 
 def _spelled(values: Sequence[Any]) -> list[StandIn]:
@@ -67,12 +80,13 @@ def _paired(like: Sequence[Any], reals: Sequence[StandIn]) -> list[Any]:
     return [Parts(next(rest), next(rest)) if isinstance(a, Parts) else next(rest) for a in like]
 
 
-def _block(trace: Trace, node: Node, operands: list[Any]) -> list[Any]:
+def _block(trace: Trace, node: Node, operands: list[Any], whole_from: float) -> list[Any]:
     (graph,), inner, given = node.attr, Trace(), _spelled(operands)
     kinds = ["table" if a.node.op == "table" else "array" for a in given[1:]]
     own = [inner.argument(kind, a.shape, a.dtype) for kind, a in zip(kinds, given[1:])]
     arguments = _paired(operands[1:], own)
-    body = inner.finish(_spelled(_rewritten(inner, graph, lambda node: arguments[node.attr])))
+    results = _rewritten(inner, graph, lambda node: arguments[node.attr], whole_from)
+    body = inner.finish(_spelled(results))
     args = tuple(a.position for a in given)
     block = trace.add(node.op, args, (body.pruned(body.outputs),), (), node.dtype).position
     carried = operands[1:][: len(graph.outputs) - (node.op == "loop")]

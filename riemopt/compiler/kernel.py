@@ -13,18 +13,26 @@ from .graph import Graph
 from .packing import Packed, Results, form_of
 from .strips import Strips
 from .threads import Threads
-from .tiles import Tiles, padded_entries
+from .tiles import Tiles, padded, padded_entries, typical_shape
 
-_STRIPS_FROM_ENTRIES = 4096
+_STRIPS_FROM_ENTRIES, _STRIPS_FROM_BYTES = 4096, 2**15
+_WHOLE_PRODUCTS_FROM = 17
 
 
 def source_for(graph: Graph, signature: Sequence[tuple]) -> Source:
     """The kernel in the first layout that can hold the graph."""
-    graph = in_real_arithmetic(graph)
-    largest = max((node.shape for node in graph.walk()), key=padded_entries)
-    large = padded_entries(largest) > _STRIPS_FROM_ENTRIES and max(largest) > 128
+    nodes = graph.walk()
+    largest = max(nodes, key=lambda node: (padded_entries(node.shape), node.dtype.itemsize))
+    shape, entries = largest.shape, padded_entries(largest.shape)
+    long = entries > _STRIPS_FROM_ENTRIES and max(shape) > 128
+    # A tall point that would crowd the registers does better in strips too.
+    heavy = entries * largest.dtype.itemsize >= _STRIPS_FROM_BYTES and shape == typical_shape(graph)
+    heavy = heavy and len(shape) == 2 and padded(shape[0]) > padded(shape[1])
+    # More warps pay for work on the chip, but not for a mere pass over memory.
+    streams = long and all(node.op != "loop" for node in nodes)
+    graph = in_real_arithmetic(graph, math.inf if streams else _WHOLE_PRODUCTS_FROM)
     with contextlib.suppress(Unsupported):
-        return (Strips if large else Threads)(graph).source(graph, signature)
+        return (Strips if long or heavy else Threads)(graph).source(graph, signature)
     return Tiles(graph).source(graph, signature)
 
 

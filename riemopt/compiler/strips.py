@@ -15,8 +15,8 @@ import numpy as np
 
 from ..arrays import Shape
 from .emitter import Unsupported, Value, tl_type
-from .graph import Graph, Node
-from .tiles import Tiles, padded, padded_entries
+from .graph import INPUTS, Graph, Node
+from .tiles import Tiles, padded, padded_entries, typical_shape
 
 LARGEST_MEMBER = 2**18
 """Entries in one array. One block works on a member, so beyond this cuBLAS does better."""
@@ -25,10 +25,37 @@ MOST_SCRATCH_ARRAYS = 12
 """Bounds a kernel's memory, and with it the compile time."""
 
 _STRIP_ENTRIES, _WIDEST = 1024, 128
+_SUMS, _BLOCKS = ("sum", "max", "matmul", "total_product"), ("loop", "branch", "result")
 
 
 class _Height(int):
     """The side of a strip, where a shape had the long side."""
+
+
+def _passes(graph: Graph, length: int) -> list[tuple[list[int], list[int]]]:
+    """For each pass over the strips, the nodes that come before it and the sums that it takes.
+
+    A sum, difference or part of such sums is one too.
+    """
+    passes: list[tuple[list[int], list[int]]] = []
+    ready: list[int] = []  # how many passes each node's value takes
+    additive: set[int] = set()
+    for i, node in enumerate(graph.nodes):
+        turn = max((ready[j] for j in node.args), default=0)
+        operands = [graph.nodes[j] for j in node.args]
+        sums = node.op in _SUMS and length not in node.shape and length in operands[0].shape
+        if node.op in ("add", "subtract", "real", "imag") and all(
+            j in additive and ready[j] == turn and a.shape == node.shape
+            for j, a in zip(node.args, operands)
+        ):
+            sums, turn = True, turn - 1
+        if sums and node.op != "max":
+            additive.add(i)
+        if turn == len(passes):
+            passes.append(([], []))
+        passes[turn][sums].append(i)
+        ready.append(turn + sums)
+    return passes
 
 
 class Strips(Tiles):
@@ -41,7 +68,10 @@ class Strips(Tiles):
             raise Unsupported("its arrays have more than one long side")
         if max(map(math.prod, long)) > LARGEST_MEMBER:
             raise Unsupported(f"an array has more than {LARGEST_MEMBER} entries")
-        self._height = _Height(max(32, _STRIP_ENTRIES // (2 if width == 1 else max(width, 16))))
+        entries = _STRIP_ENTRIES
+        if any((node.op, node.dtype.char) == ("matmul", "F") for node in graph.walk()):
+            entries *= 2  # it has twice the warps, and registers to spare
+        self._height = _Height(max(32, entries // (2 if width == 1 else max(width, 16))))
         self._start, self._limit = "", ""
         self._strip: dict[Callable, Value] = {}
         self._homes: dict[Callable, str] = {}
@@ -50,6 +80,17 @@ class Strips(Tiles):
 
     def held_shape(self, shape: Shape) -> Shape:
         return tuple(self._height if n == self._length else n for n in shape)
+
+    def product_shape(self, graph: Graph) -> Shape:
+        """A strip that is wider than high keeps the layout of a tall matrix.
+
+        Iterations in double precision are the exception: that layout makes them spill.
+        """
+        shape = typical_shape(graph)
+        iterates = self.product_bytes == 8 and any(node.op == "loop" for node in graph.nodes)
+        if len(shape) == 2 and shape[0] == self._length and not iterates:
+            return (max(self._height, shape[1]), shape[1])
+        return self.held_shape(shape)
 
     def _is_long(self, a: Any) -> bool:
         return isinstance(a, Value) and callable(a.code)
@@ -111,11 +152,44 @@ class Strips(Tiles):
                 super().store_all(strips)
             self.write("tl.debug_barrier()")
 
+    def run(self, graph: Graph, argument: Callable[[Node], Value]) -> list[Any]:
+        """Sums over the long side share one pass, unless one needs the other."""
+        values: list[Any] = [None] * len(graph.nodes)
+        for before, summed in _passes(graph, self._length):
+            for i in before:
+                node = graph.nodes[i]
+                operands = [values[j] for j in node.args]
+                values[i] = argument(node) if node.op in INPUTS else self.emit(node, operands)
+            if summed:
+                self._sum_up(graph, summed, values)
+        return values
+
+    def _sum_up(self, graph: Graph, summed: list[int], values: list[Any]) -> None:
+        """Only the sums that are read later get a running total. The rest are their terms."""
+        readers = (node for i, node in enumerate(graph.nodes) if i not in summed)
+        read = {*graph.outputs, *(j for node in readers for j in node.args)}
+        totals = {i: self._total(graph.nodes[i]) for i in summed if i in read}
+        with self._each_strip():
+            for i in summed:
+                node = graph.nodes[i]
+                values[i] = Tiles.emit(self, node, [self._now(values[j]) for j in node.args])
+                if total := totals.get(i):
+                    op = "maximum" if node.op == "max" else "add"
+                    grown = self.apply(op, node.shape, node.dtype, total, values[i])
+                    self.write(f"{total.code} = {grown.code}")
+        for i, total in totals.items():
+            values[i] = total
+
+    def _total(self, node: Node) -> Value:
+        if node.dtype.kind != "f":
+            raise Unsupported(f"kernels have no sum in {node.dtype} over a long side")
+        first = -math.inf if node.op == "max" else 0
+        full = f"tl.full({self.sides(node.shape)}, float('{first}'), {tl_type(node.dtype)})"
+        return Value(self.let(full), node.shape, node.dtype)
+
     def emit(self, node: Node, operands: list[Value]) -> Any:
-        plain, long = super().emit, [a for a in operands if self._is_long(a)]
-        if node.op in ("loop", "branch", "result", "constant") or not (
-            long or self._length in node.shape
-        ):
+        plain, long = super().emit, self._length in node.shape
+        if node.op in (*_BLOCKS, "constant") or not (long or any(map(self._is_long, operands))):
             return plain(node, operands)
         shapes = [node.shape, *(a.shape for a in operands[:1])]
         sides = [[n for n in shape if n != 1] for shape in shapes]
@@ -123,18 +197,7 @@ class Strips(Tiles):
             node.op == "reshape" and sides[0] != sides[1]
         ):
             raise Unsupported(f"kernels have no {node.op} of an array with a long side")
-        if self._length in node.shape:
-            return self._recipe(node, lambda held: plain(held, [self._now(a) for a in operands]))
-        # What is left sums, or takes a maximum, over the long side.
-        op, first = ("maximum", -math.inf) if node.op == "max" else ("add", 0)
-        full = f"tl.full({self.sides(node.shape)}, float('{first}'), {tl_type(node.dtype)})"
-        if node.dtype.kind != "f":
-            raise Unsupported(f"kernels have no sum in {node.dtype} over a long side")
-        total = Value(self.let(full), node.shape, node.dtype)
-        with self._each_strip():
-            part = plain(node, [self._now(a) for a in operands])
-            self.write(f"{total.code} = {self.apply(op, node.shape, node.dtype, total, part).code}")
-        return total
+        return self._recipe(node, lambda held: plain(held, [self._now(a) for a in operands]))
 
     def block(self, keyword: str, graph: Graph, condition: Value, given: Sequence[Value]) -> Any:
         given, scratch = list(given), {}

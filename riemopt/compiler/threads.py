@@ -11,6 +11,7 @@ from ..arrays import Shape, real_dtype
 from .emitter import Emitter, Unsupported, Value
 from .graph import Graph, Node
 from .operations import as_slice
+from .tiles import padded
 
 LARGEST_ARRAY = 32
 """Entries in one value, beyond which the registers of a thread run out."""
@@ -87,7 +88,7 @@ class Threads(Emitter):
             store = f"tl.store({{}}, {names[0]}, inside)"
             return self._walk(pointer, len(names), lambda at: [store.format(at), *_shift(names)])
         # As rows of one tile, so that neighbouring threads write neighbouring addresses.
-        side = 1 << (len(names) - 1).bit_length()
+        side = padded(len(names))
         level = names + names[-1:] * (side - len(names))
         while (half := len(level) // 2) > 0:  # each join adds the next lower bit of the column
             level = [self.let(f"tl.join({x}, {y})") for x, y in zip(level[:half], level[half:])]

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, Shape, real_dtype
+from .dots import LEAST_INNER_SIDE, Dot
 from .emitter import Emitter, Unsupported, Value, tl_type
 from .graph import Graph, Node
 
@@ -22,7 +23,6 @@ MOST_MULTIPLICATIONS = 2**23
 """In all the padded products of a kernel's text. Bounds the compile time."""
 
 _MOST_BRIEF_PROGRAMS = 2**14
-_LEAST_INNER_SIDE = 16  # of tl.dot in Triton 3.6
 
 
 def padded(n: int) -> int:
@@ -38,7 +38,7 @@ def _check_fits(shape: Shape, dtype: np.dtype) -> None:
         raise Unsupported(f"a {dtype} array of shape {shape} does not fit on the chip")
 
 
-def _typical_shape(graph: Graph) -> Shape:
+def typical_shape(graph: Graph) -> Shape:
     """That of the largest result, or where all are scalars, of the largest argument."""
     results = [graph.nodes[i].shape for i in graph.outputs]
     return max(
@@ -51,8 +51,8 @@ def _warps(point: Shape, largest: Shape) -> int:
     or as many as keep a long point or larger data in registers."""
     columns = padded(min(point)) if len(point) == 2 else 1
     entries = padded_entries(point) // (2 if columns >= 64 else 1)
-    if 1 < columns < _LEAST_INNER_SIDE:  # products pad them
-        entries *= _LEAST_INNER_SIDE // columns
+    if 1 < columns < LEAST_INNER_SIDE:  # products pad them
+        entries *= LEAST_INNER_SIDE // columns
     if padded_entries(largest) > padded_entries(point):
         entries = padded_entries(largest)
     return min(8, max(1, columns // 16, entries // 1024))
@@ -65,10 +65,12 @@ class Tiles(Emitter):
         for shape, dtype in held:
             _check_fits(shape, dtype)
         self._multiplications = 0
-        products = [node.dtype.itemsize for node in graph.walk() if node.op == "matmul"]
-        self._product_bytes = max(products, default=0)
-        point = self.held_shape(_typical_shape(graph))
+        products = [node.dtype for node in graph.walk() if node.op == "matmul"]
+        self.product_bytes = max((real_dtype(dtype).itemsize for dtype in products), default=0)
+        point = self.product_shape(graph)
         self.warps = _warps(point, max((shape for shape, _ in held), key=padded_entries))
+        if any(dtype.kind == "c" for dtype in products):
+            self.warps = min(8, 2 * self.warps)
         # Starting a program takes longer than a brief pass over a small member: give each several.
         small = all(math.prod(node.shape) * node.dtype.itemsize < 2048 for node in graph.walk())
         if small and all(node.op != "loop" for node in graph.walk()):
@@ -80,6 +82,10 @@ class Tiles(Emitter):
     def held_shape(self, shape: Shape) -> Shape:
         """How much of an array is on the chip at once."""
         return shape
+
+    def product_shape(self, graph: Graph) -> Shape:
+        """The shape that warps and the order of axes are chosen for."""
+        return typical_shape(graph)
 
     def long_axes(self, shape: Shape) -> list[int]:
         """The array's axes that its tile has, in the tile's order."""
@@ -135,7 +141,7 @@ class Tiles(Emitter):
     def load(self, pointer: str, node: Any) -> Value:
         addresses, mask = self._access(pointer, node)
         code = self.let(f"tl.load({addresses}, {mask}, 0)" if mask else f"tl.load({addresses})")
-        if self.sides(node.shape) and real_dtype(node.dtype).itemsize < self._product_bytes:
+        if self.sides(node.shape) and real_dtype(node.dtype).itemsize < self.product_bytes:
             # Triton lays out a product for the narrowest load that feeds it, which fails in
             # float64. A sum of one term hides the load.
             code = self.let(f"tl.sum(tl.expand_dims({code}, -1), -1).to({code}.dtype)")
@@ -206,53 +212,27 @@ class Tiles(Emitter):
         self._multiplications += padded_entries(node.shape) * padded(a.shape[-1])
         if self._multiplications > MOST_MULTIPLICATIONS:
             raise Unsupported("its matrix products are too large for one kernel")
-        if rank == 2 and node.dtype.kind == "f" and min(*a.shape, *b.shape) > 1:
-            left, right = self._masked(a, [1]).code, self._masked(b, [0]).code
-            return Value(self._dot(left, right, padded(b.shape[0]), node), node.shape, node.dtype)
+        if rank == 2 and node.dtype.kind in "fc" and min(*a.shape, *b.shape) > 1:
+            return self._dot(node, a, b)
         shape = (*node.shape[:-1], a.shape[-1], b.shape[-1])
         _check_fits(shape, node.dtype)
         a, b = a._replace(shape=(*a.shape, 1)), b._replace(shape=(*b.shape[:-2], 1, *b.shape[-2:]))
         terms = self.apply("multiply", shape, node.dtype, a, b)
         return self.emit_sum(node._replace(attr=(rank - 1,)), terms)
 
-    def _dot(self, left: str, right: str, inner: int, node: Node) -> str:
-        if self._reversed:
-            left, right = right, left
+    def _dot(self, node: Node, a: Value, b: Value) -> Value:
+        dtype, pairs = real_dtype(node.dtype), node.dtype.kind == "c"
+        operands = [
+            [self._masked(part, [axis]).code for part in (x.code if pairs else [x])]
+            for x, axis in ((a, 1), (b, 0))
+        ]
+        left, right = operands[::-1] if self._reversed else operands
         rows, columns = self.sides(node.shape)
-        if inner >= 8:
-            # A product leaves each thread columns 2t and 2t + 1 of every 8, and takes t and t + 4.
-            # Reordering the inner axis of both operands to suit saves moving them between threads.
-            left = f"{left}.reshape({rows}, {inner // 8}, 4, 2).permute(0, 1, 3, 2)"
-            right = f"{right}.reshape({inner // 8}, 4, 2, {columns}).permute(0, 2, 1, 3)"
-            left = self.let(f"{left}.reshape({rows}, {inner})")
-            right = self.let(f"{right}.reshape({inner}, {columns})")
-        terms = [(left, right)]
-        if node.dtype.char == "f" and node.attr != "rough":
-            (left, left_rest), (right, right_rest) = self._split(left), self._split(right)
-            terms = [(left_rest, right), (left, right_rest), (left, right)]
-        while inner < _LEAST_INNER_SIDE:  # two terms side by side, or one and zeros
-            inner, zeros = 2 * inner, [f"tl.zeros_like({a})" for a in terms[-1]]
-            terms = [
-                (
-                    self.let(f"tl.join({a}, {c}).permute(0, 2, 1).reshape({rows}, {inner})"),
-                    self.let(f"tl.join({b}, {d}).permute(2, 0, 1).reshape({inner}, {columns})"),
-                )
-                for (a, b), (c, d) in zip(terms[::2], [*terms[1::2], zeros])
-            ]
-        precision, total = "tf32" if node.dtype.char == "f" else "ieee", "None"
-        for a, b in terms:
-            options = f"input_precision='{precision}', out_dtype={tl_type(node.dtype)}"
-            total = self.let(f"tl.dot({a}, {b}, {total}, {options})")
-        return total
-
-    def _split(self, code: str) -> tuple[str, str]:
-        """A float32 tile as its leading 11 bits, which a tensor core takes whole, and the rest.
-
-        Triton's own "tf32x3" does the same with twice the instructions, to tell inf from NaN.
-        """
-        bits = f"({code}.to(tl.int32, bitcast=True) + 4096) & -8192"
-        leading = self.let(f"({bits}).to(tl.float32, bitcast=True)")
-        return leading, self.let(f"{code} - {leading}")
+        dot = Dot(self.let, rows, padded(b.shape[0]), columns, dtype, node.attr == "rough")
+        if not pairs:
+            return Value(dot.real(*left, *right), node.shape, dtype)
+        parts = tuple(Value(code, node.shape, dtype) for code in dot.complex(left, right))
+        return Value(parts, node.shape, node.dtype)
 
     def emit_transpose(self, node: Node, a: Value) -> Value:
         axes = self.long_axes(a.shape)

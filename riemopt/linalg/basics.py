@@ -73,6 +73,11 @@ def _scaled_norm(_: Array, a: Array) -> Array:
     return size * np.sqrt(inner(a, a))
 
 
+def root_bound(square: Array) -> Array:
+    """An upper bound on the spectral radius of a, given a @ a, or on its norm, given aᴴa."""
+    return np.sqrt(np.sqrt(inner(square, square)))
+
+
 def scaled(factor: Array, a: Array) -> Array:
     """Each member's array times its own factor."""
     return spread(factor, a) * a

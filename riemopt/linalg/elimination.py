@@ -74,6 +74,13 @@ def unitary_determinant(q: Array) -> Array:
     With s the phase of the pivot p, eliminating with p + s in its place leaves a unitary matrix
     whose determinant is det(q) / s. No pivot is small, so no rows are exchanged.
     """
+    if q.shape[-1] == 3:
+        rows = [[q[..., i, j] for j in (0, 1, 2, 0, 1)] for i in range(3)]
+        a, b, c = (
+            rows[0][j] * (rows[1][j + 1] * rows[2][j + 2] - rows[1][j + 2] * rows[2][j + 1])
+            for j in range(3)
+        )
+        return (a + b + c) / abs(a + b + c)
     if isinstance(q, np.ndarray):
         return np.linalg.slogdet(q).sign
     return _for_each_pivot(_deflate, (q, np.ones_like(q[..., :1, :1])))[1][..., 0, 0]

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from ..arrays import Array, epsilon
-from ..compiler import fused, while_loop
+from ..compiler import fused, when, while_loop
 from ..trees import select
-from .basics import adjoint, diagonal, eye_like, gram, inner, largest, nan_unless, scaled
+from .basics import adjoint, diagonal, eye_like, gram, inner, largest, nan_unless, scaled, trace
 from .elimination import eliminate, upper_half
 
 
@@ -27,13 +27,23 @@ def _lapack_inverse(a: np.ndarray) -> np.ndarray:
 
 
 def _schulz_inverse(a: Array) -> Array:
-    """x <- x + x (I - a x) squares the residual (Schulz, Z. Angew. Math. Mech. 13, 1933)."""
-    g = gram(adjoint(a))
-    step = 1.5 / np.sqrt(inner(g, g))
-    residual = eye_like(a) - scaled(step, g)
-    state = (scaled(step, adjoint(a)), residual, inner(residual, residual), np.zeros_like(step))
+    """x <- x + x (I - a x) squares the residual (Schulz, Z. Angew. Math. Mech. 13, 1933).
+
+    Where a multiple of I is a good enough start, it takes half the steps of a multiple of aᴴ.
+    """
+    step = trace(a).real / inner(a, a)
+    residual = eye_like(a) - scaled(step, a)
+    x, residual = scaled(step, eye_like(a) + residual), residual @ residual
+    x, residual = when(~(inner(residual, residual) < 0.9), _adjoint_start, (x, residual), a)
+    state = (x, residual, inner(residual, residual), np.zeros_like(step))
     x, residual, error, _ = while_loop(_is_rough, _schulz_step, state, a)
     return x + x @ nan_unless(error < 1e-3, residual)
+
+
+def _adjoint_start(_: tuple, a: Array) -> tuple:
+    g = gram(adjoint(a))
+    step = 1.5 / np.sqrt(inner(g, g))
+    return scaled(step, adjoint(a)), eye_like(a) - scaled(step, g)
 
 
 def _is_rough(state: tuple, _: Array) -> Array:

@@ -71,10 +71,18 @@ def _pushed(mean: Array, gap: Array, count: Array) -> Array:
     return mean + gap @ skew_part(noise + scaled(count, noise * noise)) @ adjoint(gap) / 4
 
 
+def rotation_angle(u: Array) -> Array:
+    """The angle by which a 3 x 3 rotation turns."""
+    return np.arctan2(*_sine_and_cosine(u))
+
+
+def _sine_and_cosine(u: Array) -> tuple[Array, Array]:
+    return norm(skew_part(u)) / math.sqrt(2), 0.5 * (trace(u) - 1)
+
+
 def _rotation_log(u: Array) -> Array:
     """For 3 x 3: u = cos(t) I + sin(t) [a] + (1 - cos(t)) a aᵀ, with [a] the cross product by a."""
-    axis = skew_part(u)
-    sine, cosine = norm(axis) / math.sqrt(2), 0.5 * (trace(u) - 1)
+    axis, (sine, cosine) = skew_part(u), _sine_and_cosine(u)
     # Past a quarter turn the symmetric part knows the axis better. For a symmetric b,
     # [b z] = tr(b) [z] - b [z] - [z] b; applying that twice leaves only the part along a.
     b = hermitian_part(u) - scaled(cosine, eye_like(u))

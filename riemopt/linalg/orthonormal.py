@@ -9,6 +9,8 @@ from ..arrays import Array, epsilon
 from ..compiler import when, while_loop
 from .basics import adjoint, eye_like, gram, inner, nan_unless, rough_product, trace
 
+_LARGE_BYTES = 2**15
+
 Half = Callable[[Array], Array]
 """Takes a Hermitian e to an h with h + hᴴ = e. Then y (I - h) has the square of y's excess."""
 
@@ -45,14 +47,15 @@ def _corrected(state: tuple, half: Half, _: float, metric: Array | None) -> tupl
 
 
 def by_gram(
-    y: Array, inverse_factor: Callable[[Array], Array], general: Callable, *options: float
+    y: Array, hopeful: bool, inverse_factor: Callable, general: Callable, *options: float
 ) -> Array:
     """`general(y, *options)`, in just two products with the long side of a tall, benign y.
 
-    It is then y w, for the `w = inverse_factor(yᴴy)` that has wᴴ yᴴy w = I.
+    It is then y w, for the `w = inverse_factor(yᴴy)` that has wᴴ yᴴy w = I. If y is likely to be
+    benign, trying that pays for a large y that is less tall.
     """
     n, k = y.shape[-2:]
-    if n < 8 * k:
+    if n < (2 if hopeful and n * k * y.dtype.itemsize >= _LARGE_BYTES else 8) * k:
         return general(y, *options)
     g = gram(y)
     mean = trace(g).real / k

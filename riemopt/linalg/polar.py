@@ -12,11 +12,14 @@ import numpy as np
 from ..arrays import Array, epsilon
 from ..compiler import fused, when, while_loop
 from ..trees import select
-from .basics import eye_like, inner, largest, noise_like, scaled
+from .basics import eye_like, inner, largest, nan_unless, noise_like, scaled
 from .orthonormal import Iterate, by_gram, finished, measured
 
 _FAR = 0.8  # Above this error a singular value may be near 0, where plain steps are slow.
 _LEAST_GUESS = 0.1  # Scaling for less folds the largest singular value so low that it loses digits.
+# In units of n k²: what LAPACK's SVD costs a member beyond that, and what the iteration costs a
+# batch in NumPy's overhead alone.
+_SVD_CALL, _NUMPY_CALLS = 1000, 60_000
 
 
 @fused
@@ -25,7 +28,11 @@ def polar_factor(a: Array, least: float = 0.0) -> Array:
 
     `least` guesses the least singular value. A good guess saves steps, and a bad one costs some.
     """
-    return by_gram(a, _inverse_root, _general, least)
+    if isinstance(a, np.ndarray) and a.size * a.shape[-1] + _SVD_CALL * len(a) < _NUMPY_CALLS:
+        finite = np.isfinite(largest(a))
+        u, _, vh = np.linalg.svd(select(finite, a, np.zeros_like(a)), full_matrices=False)
+        return nan_unless(finite, u @ vh)
+    return by_gram(a, least > 0, _inverse_root, _general, least)
 
 
 def _general(a: Array, least: float) -> Array:

@@ -8,12 +8,13 @@ first-order triangles finish. On the CPU, LAPACK's reflections are faster.
 import numpy as np
 
 from ..arrays import Array, epsilon
-from ..compiler import fused, while_loop
-from .basics import adjoint, diagonal, eye_like, largest, nan_unless, scaled
+from ..compiler import fused, when, while_loop
+from .basics import adjoint, diagonal, eye_like, inner, largest, nan_unless, scaled, trace
 from .elimination import eliminate, upper_half
-from .orthonormal import by_gram, finished, measured
+from .orthonormal import Iterate, by_gram, finished, measured
 
 _FAR = 0.2  # Below this error, first-order steps are sure to converge.
+_STEPS_FROM_COLUMNS = 6
 
 
 @fused
@@ -22,11 +23,27 @@ def qr_factor(a: Array) -> Array:
     if isinstance(a, np.ndarray):
         q, r = np.linalg.qr(a)
         return nan_unless(np.isfinite(largest(a)), q * np.sign(diagonal(r))[..., None, :])
-    return by_gram(a, _inverse_cholesky, _general)
+    return by_gram(a, True, _inverse_cholesky, _general)
 
 
+@fused
 def _inverse_cholesky(g: Array) -> Array:
-    """The inverse of the upper triangular r with rᴴr = g. NaN unless g is positive definite."""
+    """The inverse of the upper triangular r with rᴴr = g. NaN unless g is positive definite.
+
+    Elimination takes a turn for each column. If g is benign, a few first-order steps do instead.
+    """
+    k = g.shape[-1]
+    if k < _STEPS_FROM_COLUMNS:
+        return _by_elimination(g, g)
+    size = trace(g).real / inner(g, g)
+    excess = scaled(size, g) - eye_like(g)
+    start = Iterate(scaled(np.sqrt(size), eye_like(g)), excess, inner(excess, excess))
+    w = finished(start, upper_half, k / 3, g)
+    positive = largest(np.minimum(diagonal(w).real, 0)) == 0
+    return when(~positive, _by_elimination, w, g)
+
+
+def _by_elimination(_: Array, g: Array) -> Array:
     upper, inverse_lower = eliminate(g)
     return adjoint(inverse_lower) * (1 / np.sqrt(diagonal(upper).real))[..., None, :]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Array, epsilon
 from ..compiler import fused, while_loop
-from .basics import eye_like, inner, scaled
+from .basics import eye_like, root_bound, scaled
 
 
 def polynomials(a: Array, square: Array, *coefficients: Sequence[float]) -> list[Array]:
@@ -61,7 +61,7 @@ def has_turns_left(state: tuple, *_: object) -> Array:
 def expm(a: Array) -> Array:
     """The exponential of a skew-Hermitian or otherwise balanced matrix, by scaling and squaring."""
     square = a @ a
-    scale, count = halvings(np.sqrt(np.sqrt(inner(square, square))), 1.0)
+    scale, count = halvings(root_bound(square), 1.0)
     taylor = [1 / math.factorial(j) for j in range(13 if is_single(a) else 19)]
     (value,) = polynomials(scaled(scale, a), scaled(scale * scale, square), taylor)
     return while_loop(has_turns_left, _squared, (value, count))[0]
@@ -73,11 +73,14 @@ def _squared(state: tuple) -> tuple:
 
 
 @fused
-def cos_and_sinc_of_root(g: Array) -> tuple[Array, Array]:
-    """cos(t) and sin(t) / t, where t² = g is Hermitian with eigenvalues in [0, 4]."""
+def cos_and_sinc_of_root(g: Array) -> tuple[Array, Array, Array]:
+    """cos(s t), sin(s t) / t and h, for a Hermitian t² = g and the s = 2⁻ʰ that brings s t to 2."""
+    square = g @ g
+    scale, count = halvings(np.sqrt(root_bound(square)), 2.0)
     terms = range(7 if is_single(g) else 13)
     cos, sinc = ([(-1) ** j / math.factorial(2 * j + odd) for j in terms] for odd in (0, 1))
-    return tuple(polynomials(g, g @ g, cos, sinc))
+    cos, sinc = polynomials(scaled(scale**2, g), scaled(scale**4, square), cos, sinc)
+    return cos, scaled(scale, sinc), count
 
 
 @fused

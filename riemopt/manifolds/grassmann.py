@@ -3,11 +3,11 @@
 import numpy as np
 
 from ..arrays import Array
-from ..compiler import while_loop
-from ..linalg.basics import adjoint, eye_like, gram, hermitian_part, inner, scaled
+from ..compiler import when, while_loop
+from ..linalg.basics import adjoint, eye_like, gram, hermitian_part, inner, norm
 from ..linalg.equations import inverse
 from ..linalg.polar import polar_factor, polish
-from ..linalg.series import angle_over_sine, cos_and_sinc_of_root, halvings, has_turns_left
+from ..linalg.series import angle_over_sine, cos_and_sinc_of_root, has_turns_left
 from ..linalg.spectral import angle_norm
 from .frames import RectangularFrames
 
@@ -37,25 +37,20 @@ class Grassmann(RectangularFrames):
         )
 
     def _exp(self, x: Array, v: Array) -> Array:
-        """x cos(t) + v sinc(t), with t² = vᴴv. A long step is a short one, doubled."""
-        g = gram(v)
-        scale, count = halvings(np.sqrt(np.sqrt(inner(g, g))), 2.0)
-        cos, sinc = cos_and_sinc_of_root(scaled(scale * scale, g))
-        y = polish(x @ cos + v @ scaled(scale, sinc))
-        return while_loop(has_turns_left, _doubled, (y, count), x)[0]
+        return _geodesic(x, v, repair=True)
 
     def _log(self, x: Array, y: Array) -> Array:
-        """Turn y's basis to face x. At a right angle, any polar factor gives a shortest vector."""
         overlap, away = _split(x, y)
-        turn = adjoint(polar_factor(overlap))
-        return away @ (turn @ angle_over_sine(hermitian_part(overlap @ turn)))
+        turn, _, stretch = _facing(overlap)
+        return away @ (turn @ stretch)
 
     def _dist(self, x: Array, y: Array) -> Array:
-        return angle_norm(lambda x, y: adjoint(x) @ y, super()._dist, x, y)
+        exact = _tall_dist if self.n >= 8 * self.k else super()._dist
+        return angle_norm(lambda x, y: adjoint(x) @ y, exact, x, y)
 
     def _parallel_transport(self, x: Array, direction: Array, v: Array) -> Array:
         """A reflection in the geodesic's midpoint."""
-        middle = self._exp(x, 0.5 * direction)
+        middle = _geodesic(x, 0.5 * direction, repair=False)
         return v - middle @ (2 * (adjoint(middle) @ v))
 
 
@@ -64,6 +59,34 @@ def _split(x: Array, y: Array) -> tuple[Array, Array]:
     chord = y - x
     inside = adjoint(x) @ chord
     return eye_like(inside) + inside, chord - x @ inside
+
+
+def _facing(overlap: Array) -> tuple[Array, Array, Array]:
+    """The turn that makes y's basis face x, and cos(t) and t / sin(t) of the angles between them.
+
+    At a right angle, any polar factor gives a shortest vector.
+    """
+    turn = adjoint(polar_factor(overlap))
+    cosine = hermitian_part(overlap @ turn)
+    return turn, cosine, angle_over_sine(cosine)
+
+
+def _tall_dist(x: Array, y: Array) -> Array:
+    """Above 1, the cosines alone have all the digits, which saves two products with x."""
+    turn, cosine, stretch = _facing(_split(x, y)[0])
+    square = inner(stretch, stretch) - inner(*[stretch @ cosine] * 2)
+    return when(square < 1, _length_of_log, np.sqrt(square), x, y, turn @ stretch)
+
+
+def _length_of_log(_: Array, x: Array, y: Array, factor: Array) -> Array:
+    return norm(_split(x, y)[1] @ factor)
+
+
+def _geodesic(x: Array, v: Array, repair: bool) -> Array:
+    """x cos(t) + v sinc(t), with t² = vᴴv. A long step is a short one, doubled."""
+    cos, sinc, count = cos_and_sinc_of_root(gram(v))
+    y = x @ cos + v @ sinc
+    return while_loop(has_turns_left, _doubled, (polish(y) if repair else y, count), x)[0]
 
 
 def _doubled(state: tuple, x: Array) -> tuple:

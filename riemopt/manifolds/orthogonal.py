@@ -1,5 +1,6 @@
 """The orthogonal groups."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -8,6 +9,7 @@ from ..arrays import Array, tiny
 from ..compiler import when
 from ..linalg.basics import adjoint, eye_like, hermitian_part, inner, nan_unless, normalized, scaled
 from ..linalg.elimination import unitary_determinant
+from ..linalg.logarithm import rotation_angle
 from ..linalg.polar import polar_factor
 from ..linalg.spectral import top_projector
 from .groups import Group
@@ -27,6 +29,12 @@ class Orthogonal(Group):
     def dim(self) -> int:
         return self.n * (self.n - 1) // 2
 
+    def _dist(self, x: Array, y: Array) -> Array:
+        if self.n != 3:
+            return super()._dist(x, y)
+        u = eye_like(x) + adjoint(x) @ (y - x)
+        return nan_unless(unitary_determinant(u) > 0, math.sqrt(2) * rotation_angle(u))
+
 
 def _of_rotations(formula: Callable[..., Array]) -> Callable[..., Array]:
     def checked(self: Group, x: Array, *others: Array) -> Array:
@@ -44,10 +52,8 @@ class SpecialOrthogonal(Orthogonal):
     _has_two_components = False
     _exp, _retract = _of_rotations(Group._exp), _of_rotations(Group._retract)
     _log, _inverse_retract = _of_rotations(Group._log), _of_rotations(Group._inverse_retract)
-    _dist, _parallel_transport = (
-        _of_rotations(Group._dist),
-        _of_rotations(Group._parallel_transport),
-    )
+    _dist = _of_rotations(Orthogonal._dist)
+    _parallel_transport = _of_rotations(Group._parallel_transport)
 
     def _defect(self, x: Array) -> Array:
         return super()._defect(x) + abs(unitary_determinant(x) - 1)

@@ -19,6 +19,7 @@ from ..linalg.basics import (
     inner,
     largest,
     nan_unless,
+    root_bound,
     scaled,
     skew_part,
 )
@@ -58,7 +59,7 @@ def exp(x: Array, v: Array) -> Array:
 @fused
 def _thin_flow(a: Array, g: Array) -> tuple[Array, Array]:
     """The coefficients of x and v. The blocks are balanced by the length of v."""
-    k, length = a.shape[-1], np.maximum(np.sqrt(np.sqrt(inner(g, g))), 1)
+    k, length = a.shape[-1], np.maximum(root_bound(g), 1)
     blocks = [_stacked(a, scaled(length, eye_like(a))), _stacked(scaled(-1 / length, g), a)]
     flow = expm(np.concatenate(blocks, axis=-1))[..., :k] @ expm(-a)
     return flow[..., :k, :], scaled(1 / length, flow[..., k:, :])
@@ -167,8 +168,7 @@ def _carry(x: Array, v: Array, w: Array) -> Array:
 
     Its Taylor series is summed over pieces of spectral length under 1, so time grows with ‖v‖.
     """
-    g = gram(v)
-    length = np.sqrt(np.sqrt(inner(g, g)))
+    length = root_bound(gram(v))
     pieces = nan_unless(length < _LONGEST_TRANSPORT, np.floor(length) + 1)
     step = scaled(1 / pieces, v)
     w = while_loop(has_turns_left, _piece, (w, pieces), x, step, skew_part(adjoint(x) @ step))[0]
