@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..arrays import Array, epsilon
+from ..arrays import Array, epsilon, real_dtype
 from ..compiler import fused, while_loop
 from .basics import eye_like, root_bound, scaled
 
@@ -16,19 +16,21 @@ def polynomials(a: Array, square: Array, *coefficients: Sequence[float]) -> list
 
     Horner's rule in a³ (Paterson and Stockmeyer, SIAM J. Comput. 2, 1973).
     """
-    cube, values = square @ a, []
+    cube, values, real = square @ a, [], real_dtype(a.dtype).type
     for terms in coefficients:
-        powers = (eye_like(a), a, square, cube)
+        powers, weights = (eye_like(a), a, square, cube), tuple(map(real, terms))
         top = (len(terms) - 2) // 3 * 3  # the leading block has two to four terms
-        value = _combination(terms[top:], powers)
+        value = _combination(weights[top:], powers)
         for start in reversed(range(0, top, 3)):
-            value = cube @ value + _combination(terms[start : start + 3], powers)
+            value = _combination(weights[start : start + 3], powers[:3], cube @ value)
         values.append(value)
     return values
 
 
-def _combination(weights: Sequence[float], powers: Sequence[Array]) -> Array:
-    return functools.reduce(np.add, [float(w) * power for w, power in zip(weights, powers)])
+@fused
+def _combination(weights: tuple, powers: tuple, *rest: Array) -> Array:
+    total = functools.reduce(np.add, [w * power for w, power in zip(weights, powers)])
+    return rest[0] + total if rest else total
 
 
 def is_single(a: Array) -> bool:
