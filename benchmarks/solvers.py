@@ -3,6 +3,8 @@
 python benchmarks/solvers.py cpu           one thread, beside Pymanopt
 python benchmarks/solvers.py gpu           beside a hand-written JAX solver
 python benchmarks/solvers.py evaluations   calls of the callbacks, beside Pymanopt
+
+With --cost-only, `cpu` and `gpu` time derived derivatives beside hand-written ones.
 """
 
 import argparse
@@ -56,9 +58,13 @@ LOOP_SAMPLE = 200
 """Pymanopt's loop is timed on at most this many members."""
 
 
-def ours(workload: Workload, solver: str, gtol: float, batched: bool = False) -> Callable[..., Any]:
+def ours(
+    workload: Workload, solver: str, gtol: float, batched: bool = False, derived: bool = False
+) -> Callable[..., Any]:
     def solve(x0: Any, *data: Any) -> Any:
         problem = workload.problem(*data, batched=batched)
+        if derived:
+            problem = ro.Problem(problem.manifold, problem.cost, data=data)
         return ro.minimize(problem, x0, SOLVERS[solver], gtol=gtol, progress=False).x
 
     return solve
@@ -124,15 +130,21 @@ def run_evaluations() -> None:
                 print_row(workload, name, *cells)
 
 
-def first_call(job: tuple[Workload, str, str, bool]) -> float:
+def first_call(job: tuple) -> float:
     """Seconds for the first solve in a new process, which leaves its kernels in the disk cache."""
     import cupy
 
-    workload, dtype, solver, batched = job
+    workload, dtype, solver, *form = job
     arrays = [cupy.asarray(a, dtype) for a in workload._replace(members=256).arrays()]
     began = time.perf_counter()
-    ours(workload, solver, GPU_TOLERANCES[dtype], batched)(*arrays)
+    ours(workload, solver, GPU_TOLERANCES[dtype], *form)(*arrays)
     return time.perf_counter() - began
+
+
+def all_first_calls(jobs: list[tuple]) -> dict[tuple, float]:
+    workers = max(1, multiprocessing.cpu_count() // 2)
+    with multiprocessing.get_context("spawn").Pool(workers, maxtasksperchild=1) as pool:
+        return dict(zip(jobs, pool.map(first_call, jobs, 1)))
 
 
 def kernel_milliseconds(solve: Callable[..., Any], inputs: list) -> float:
@@ -180,10 +192,7 @@ def callback_milliseconds(workload: Workload, arrays: list, gtol: float) -> floa
 def run_gpu(workloads: list[Workload]) -> None:
     rows = [(workload, dtype) for workload in workloads for dtype in GPU_TOLERANCES]
     forms = [*((solver, False) for solver in SOLVERS), ("CG", True)]
-    jobs = [(*row, *form) for row in rows for form in forms]
-    workers = max(1, multiprocessing.cpu_count() // 2)
-    with multiprocessing.get_context("spawn").Pool(workers, maxtasksperchild=1) as pool:
-        first_calls = dict(zip(jobs, pool.map(first_call, jobs, 1)))
+    first_calls = all_first_calls([(*row, *form) for row in rows for form in forms])
 
     import cupy
     import jax
@@ -220,22 +229,55 @@ def run_gpu(workloads: list[Workload]) -> None:
     print(f"\nGeometric mean of JAX / CG: {geometric_mean(ratios):.1f}")
 
 
+def run_cost_only(workloads: list[Workload], gpu: bool) -> None:
+    from threadpoolctl import threadpool_limits
+
+    tolerances = GPU_TOLERANCES if gpu else {"float64": CPU_TOLERANCE}
+    rows = [(workload, dtype) for workload in workloads for dtype in tolerances]
+    forms = [(solver, False, derived) for solver in ("CG", "TR") for derived in (False, True)]
+    send, fetch, wait, name = np.asarray, np.asarray, id, f"{processor()}, one thread"
+    if gpu:
+        first_calls = all_first_calls([(*row, *form) for row in rows for form in forms])
+        import cupy
+
+        send, fetch, wait = cupy.asarray, cupy.asnumpy, lambda _: cupy.cuda.Device().synchronize()
+        name = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
+        name += f"; first calls took up to {max(first_calls.values()):.0f} s"
+    threadpool_limits(1)
+    print(f"{name}; ms a call")
+    print_header("Job", "dtype", "CG", "Cost only", "Ratio", "TR", "Cost only", "Ratio")
+    for workload, dtype in rows:
+        exact, gtol, cells = workload.arrays(), tolerances[dtype], []
+        arrays = [np.ascontiguousarray(a, dtype) for a in exact]
+        inputs, times = rotation(arrays, send) if gpu else [arrays], []
+        for solver, *form in forms:
+            solve = ours(workload, solver, gtol, *form)
+            solved = workload.solved(fetch(solve(*inputs[0])), exact[1:], gtol)
+            times.append(1000 * seconds_per_call(solve, inputs, wait))
+            cells += [labelled(times[-1], solved), *[times[-1] / times[-2:][0]] * form[1]]
+        print_row(workload, dtype, *cells)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("what", choices=("cpu", "gpu", "evaluations"))
     parser.add_argument("--other", action="store_true", help="odd, small and large shapes instead")
+    parser.add_argument("--cost-only", action="store_true")
     options = parser.parse_args()
     if options.what == "evaluations":
         return run_evaluations()
-    if options.what == "cpu":
-        smaller = [w._replace(members=w.members // 32) for w in OTHER_WORKLOADS]
-        run_cpu(smaller if options.other else CPU_WORKLOADS)
-        return
+    gpu = options.what == "gpu"
+    workloads = GPU_WORKLOADS if gpu else CPU_WORKLOADS
+    if options.other:
+        workloads = [w._replace(members=w.members // (1 if gpu else 32)) for w in OTHER_WORKLOADS]
     with tempfile.TemporaryDirectory() as empty:  # so that a first call really compiles
         os.environ.update(TRITON_CACHE_DIR=empty, XLA_PYTHON_CLIENT_PREALLOCATE="false")
-        run_gpu(OTHER_WORKLOADS if options.other else GPU_WORKLOADS)
+        if options.cost_only:
+            run_cost_only(workloads, gpu)
+        else:
+            (run_gpu if gpu else run_cpu)(workloads)
 
 
 if __name__ == "__main__":

@@ -3,8 +3,8 @@
 from .callbacks import TracingWarning
 from .checks import check_manifold
 from .compiler import compiling
+from .derivative_checks import check_gradient, check_hessian
 from .driver import minimize
-from .gradient_check import check_gradient
 from .manifolds import (
     Euclidean,
     Grassmann,
@@ -41,6 +41,7 @@ __all__ = [
     "TrustRegion",
     "Unitary",
     "check_gradient",
+    "check_hessian",
     "check_manifold",
     "compiling",
     "minimize",

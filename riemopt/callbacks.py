@@ -1,17 +1,22 @@
 """From a problem's callbacks to an objective: traced where they can be, and else called."""
 
+import contextlib
 import functools
 import traceback
 import warnings
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from .arrays import Array, device_of, is_dense, namespace, real_dtype, to_device, to_host
 from .compiler import Opaque, StandIn
-from .compiler.checked import Recording, checked_graphs, record
+from .compiler.calls import describe_place
+from .compiler.checked import Recording, checked, record
+from .compiler.derivatives import NoDerivative, pull_back, push_forward
+from .compiler.graph import Graph
+from .compiler.hoisting import Prelude, hoisted
+from .compiler.simplify import Simplifier
 from .compiler.tracer import Untraceable
 from .objective import HessianSource, Objective
 from .problem import Problem
@@ -29,17 +34,20 @@ class Callbacks:
 
     def __init__(self, problem: Problem, second_order: bool) -> None:
         self.problem = problem
-        gradient = "egrad" if problem.egrad is not None else "grad"
-        hessian: HessianSource = "ehess" if problem.ehess is not None else "hess"
-        exact = second_order and getattr(problem, hessian) is not None
-        self.hessian_source: HessianSource = hessian if exact else "differences"
+        self.second_order = second_order
+        gradient, hessian = (
+            tuple(name for name in names if getattr(problem, name) is not None)
+            for names in (("egrad", "grad"), ("ehess", "hess") * second_order)
+        )
+        self.has_gradient = bool(gradient)
+        self.hessian_source: Any = hessian[0] if hessian else "differences"
         self.programs = [
-            ("cost", gradient),
-            (gradient,),
-            (hessian,) * exact,
+            ("cost", *gradient),
+            gradient,
+            hessian,
             ("precondition",) * (problem.precondition is not None),
         ]
-        """The callbacks that each of the objective's programs calls."""
+        """The given callbacks that each of the objective's programs calls."""
         self.names = [*self.programs[0], *self.programs[2], *self.programs[3]]
 
     def call(self, name: str, x: Array, v: Array, rest: Sequence[Any]) -> Array:
@@ -85,12 +93,36 @@ class Callbacks:
                 yield [to_device(a, device_of(x0)) for a in moved] + [a[i, ...] for a in data]
 
         identity = tuple([_identity(getattr(self.problem, name)) for name in self.names])
-        subsets = [[self.names.index(name) for name in names] for names in self.programs]
-        graphs = checked_graphs(recording, (*self.names, *identity), samples, subsets)
-        programs: list = [graph if graph.outputs else None for graph in graphs]
+        key = (*self.names, *identity, self.second_order)
+        source, programs, prelude = checked(recording, key, samples, self._derived)
         arguments = [a if a.strides[0] else a[:1] for a in data]
         arguments += recording.arguments(device_of(x0))
-        return Objective._make([manifold, self.hessian_source, *programs, tuple(arguments)])
+        return Objective._make([manifold, source, *programs, tuple(arguments), prelude])
+
+    def _derived(self, graph: Graph) -> tuple[HessianSource, list[Graph | None], Prelude | None]:
+        """The objective's programs, with the derivatives that the problem does not give.
+
+        A missing Hessian is the derivative of the gradient in use, so the two always agree.
+        """
+        trace = Simplifier(variables=2, quadratic=not self.has_gradient)
+        arguments, outputs = trace.adopt(graph)
+        x, v, given = arguments[0], arguments[1], dict(zip(self.names, outputs))
+        cost, source = given["cost"], self.hessian_source
+        gradient, hessian, preconditioner = (
+            [given[n] for n in names] for names in self.programs[1:]
+        )
+        gradient = gradient or pull_back([cost], [trace.number(1, cost.dtype)], [x])
+        if self.second_order and not hessian:
+            with contextlib.suppress(NoDerivative):
+                # The Jacobian of a true gradient is its own transpose.
+                hessian = (
+                    push_forward(gradient, [x], [v])
+                    if self.has_gradient
+                    else pull_back(gradient, [v], [x])
+                )
+                source = "ehess"
+        prelude, graphs = hoisted(trace, [[cost, *gradient], gradient, hessian, preconditioner])
+        return source, [graph if graph.outputs else None for graph in graphs], prelude
 
 
 class Caller:
@@ -112,7 +144,13 @@ class Caller:
             for names in callbacks.programs
         ]
         return Objective._make(
-            [callbacks.problem.manifold, callbacks.hessian_source, *programs, (members, *data)]
+            [
+                callbacks.problem.manifold,
+                callbacks.hessian_source,
+                *programs,
+                (members, *data),
+                None,
+            ]
         )
 
     def rehearse(self, x: Array, data: Sequence[Array]) -> None:
@@ -168,15 +206,17 @@ def _identity(function: Any) -> Any:
 
 def explain(refusal: Untraceable) -> str:
     """Why a callback cannot be traced, with the user's line where there is one."""
-    library = Path(__file__).parent
-    frames = [
-        frame
-        for frame in traceback.extract_tb(refusal.__traceback__)
-        if not Path(frame.filename).is_relative_to(library)
-    ]
-    own = [frame for frame in frames if "site-packages" not in frame.filename] or frames
-    place = f" at {own[-1].filename}:{own[-1].lineno} ({own[-1].line})" if own else ""
+    frames = traceback.extract_tb(refusal.__traceback__)
+    place = describe_place([(frame.filename, frame.lineno) for frame in frames])
     return f"a callback cannot be traced{place}: {refusal}"
+
+
+def missing_gradient(reason: str) -> ValueError:
+    return ValueError(
+        f"the problem has no gradient, and none can be derived, since {reason}. Use the operations "
+        "that the manual lists, give egrad or grad, or write the cost in PyTorch or JAX for "
+        "Problem.from_torch or Problem.from_jax"
+    )
 
 
 def warn_of_loop(refusal: Untraceable) -> None:

@@ -16,8 +16,9 @@ from .arrays import (
     to_device,
     working_on,
 )
-from .callbacks import Callbacks, Caller, explain, warn_of_loop
+from .callbacks import Callbacks, Caller, explain, missing_gradient, warn_of_loop
 from .compiler.checked import Recording
+from .compiler.derivatives import NoDerivative
 from .compiler.tracer import Untraceable
 from .manifolds.batching import checked_array, point_dtype
 from .objective import Objective
@@ -112,6 +113,8 @@ def prepare(
                 return Job(objective, x, indices, None, home, copies, members is None)
             except Untraceable as error:
                 refusal = error
+            except NoDerivative as error:
+                raise missing_gradient(str(error)) from None
     if refusal is not None:
         worker = home  # one member at a time gains nothing from another device
     with working_on(worker):
@@ -120,6 +123,8 @@ def prepare(
         objective = caller.objective(indices, data)
         if refusal is not None:
             caller.rehearse(x, data)
+            if not callbacks.has_gradient:
+                raise missing_gradient(explain(refusal))
             if must_trace:
                 raise ValueError(f"compile is True, but {explain(refusal)}")
             warn_of_loop(refusal)

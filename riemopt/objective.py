@@ -5,6 +5,7 @@ from typing import Any, Literal, NamedTuple
 from .arrays import Array
 from .compiler import Opaque
 from .compiler.graph import Graph
+from .compiler.hoisting import Prelude
 from .compiler.interpreter import run_graph
 from .manifolds import Manifold
 
@@ -25,6 +26,14 @@ class Objective(NamedTuple):
     hessian: Graph | Opaque | None
     preconditioner: Graph | Opaque | None
     arguments: tuple
+    prelude: Prelude | None = None
+
+    def prepared(self, x: Array) -> "Objective":
+        """With the work on data alone done, which must happen before any program runs."""
+        if self.prelude is None:
+            return self
+        arguments = self.prelude.extend((x, x, *self.arguments))[2:]
+        return self._replace(arguments=tuple(arguments), prelude=None)
 
     def cost_and_egrad(self, x: Array) -> tuple[Array, Array]:
         return self._run(self.evaluation, x, x)

@@ -1,4 +1,4 @@
-"""Convergence plots."""
+"""Plots of convergence, and of the checks of derivatives."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -72,8 +72,7 @@ def plot_convergence(
         ax.xaxis.set_major_locator(
             ticker.MaxNLocator(integer=True, nbins="auto", steps=[1, 2, 5, 10])
         )
-    ax.grid(alpha=0.25, linewidth=0.6)
-    ax.spines[["top", "right"]].set_visible(False)
+    _quieten(ax)
 
     def key(**style: Any) -> Any:
         return lines.Line2D([], [], color="0.4", **style)
@@ -90,6 +89,35 @@ def plot_convergence(
         for text, (_, label) in zip(legend.get_texts(), entries):
             text.set(text=label, parse_math=False, usetex=False)  # a label is text, not markup
     return ax
+
+
+def plot_taylor_errors(
+    steps: np.ndarray, errors: np.ndarray, ok: np.ndarray, order: int, ax: "Axes | None"
+) -> "Axes":
+    """A line for each of the first few right and wrong members, and one of the right slope."""
+    from matplotlib import pyplot
+
+    if ax is None:
+        ax = pyplot.subplots(layout="constrained")[1]
+    errors = np.where(errors > 0, errors, np.nan)
+    for chosen, word, colour in ((ok, "right", "C0"), (~ok, "wrong", "C3")):
+        for i, row in enumerate(errors[chosen][:_MOST_LINES]):
+            label = None if i else f"{word} ({chosen.sum()} of {len(ok)})"
+            ax.plot(steps, row, color=colour, linewidth=1.1, label=label)
+    sizes = errors[np.isfinite(errors)]
+    top, bottom = (sizes.max(), sizes.min()) if sizes.size else (1.0, 1e-16)
+    guide = top * (steps / steps[0]) ** (order + 1)
+    shown = guide >= 0.1 * bottom
+    ax.plot(steps[shown], guide[shown], color="0.4", linestyle="--", label=f"slope {order + 1}")
+    ax.set(xscale="log", yscale="log", xlabel="Step", ylabel=f"Error of the model of order {order}")
+    ax.legend(fontsize="small")
+    _quieten(ax)
+    return ax
+
+
+def _quieten(ax: "Axes") -> None:
+    ax.grid(alpha=0.25, linewidth=0.6)
+    ax.spines[["top", "right"]].set_visible(False)
 
 
 def _label(label: Any, result: Result) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array, as_array, common_device, is_dense, is_sparse, members_of
+from .foreign import Bridge, JaxBridge, TorchBridge, own_array
 from .manifolds import Manifold
 
 Callback = Callable[..., Any]
@@ -18,9 +19,10 @@ class Problem:
     Args:
         manifold: where x lives.
         cost: returns one real number.
-        egrad: `egrad(x, *data, *shared)`, the Euclidean gradient, shaped like x.
+        egrad: `egrad(x, *data, *shared)`, the Euclidean gradient, shaped like x. Without it or
+            `grad`, it is derived from `cost`.
         ehess: `ehess(x, v, *data, *shared)`, the Euclidean Hessian applied to v. Without it or
-            `hess`, Hessian products are differences of gradients.
+            `hess`, it is derived from the gradient, or else taken from differences of gradients.
         data: arrays with one entry for each member along axis 0. Callbacks get one entry of each.
         shared: what all members have in common: dense or sparse arrays, or any other object.
         grad: the Riemannian gradient, in place of `egrad`.
@@ -50,7 +52,13 @@ class Problem:
         if not isinstance(manifold, Manifold):
             raise TypeError(f"manifold is {manifold!r}; expected one such as Stiefel(n, k)")
         _check_callbacks(
-            cost=cost, egrad=egrad, ehess=ehess, grad=grad, hess=hess, precondition=precondition
+            batched,
+            cost=cost,
+            egrad=egrad,
+            ehess=ehess,
+            grad=grad,
+            hess=hess,
+            precondition=precondition,
         )
         for name, given in (("data", data), ("shared", shared)):
             if not isinstance(given, tuple | list):
@@ -73,6 +81,33 @@ class Problem:
             if is_dense(a) or is_sparse(a):
                 self.arrays.append((f"shared[{i}]", a))
         common_device(self.arrays)
+
+    @classmethod
+    def from_torch(
+        cls, manifold: Manifold, cost: Callback, data: Sequence[Array] = (), *, start: Any = None
+    ) -> "Problem":
+        """A problem whose `cost(x, *data)`, of one member, is written in PyTorch.
+
+        `torch.func` differentiates and batches it. `data` and `start` may be tensors.
+        """
+        return cls._bridged(TorchBridge(), manifold, cost, data, start)
+
+    @classmethod
+    def from_jax(
+        cls, manifold: Manifold, cost: Callback, data: Sequence[Array] = (), *, start: Any = None
+    ) -> "Problem":
+        """A problem whose `cost(x, *data)`, of one member, is written in JAX.
+
+        JAX differentiates, batches and compiles it. `data` and `start` may be JAX arrays.
+        """
+        return cls._bridged(JaxBridge(), manifold, cost, data, start)
+
+    @classmethod
+    def _bridged(cls, bridge: Bridge, manifold: Manifold, cost: Any, data: Any, start: Any) -> Any:
+        data = tuple(map(own_array, data)) if isinstance(data, tuple | list) else data
+        return cls(
+            manifold, *bridge.callbacks(cost), data=data, start=own_array(start), batched=True
+        )
 
     @functools.cached_property
     def start(self) -> Array | None:
@@ -101,7 +136,7 @@ class Problem:
         return f"Problem({self.manifold}{f', {len(self.data[0])} members' if self.data else ''})"
 
 
-def _check_callbacks(**callbacks: Callback | None) -> None:
+def _check_callbacks(batched: bool, **callbacks: Callback | None) -> None:
     for name, callback in callbacks.items():
         if not callable(callback) and (callback is not None or name == "cost"):
             raise TypeError(f"{name} is a {type(callback).__name__}; expected a function")
@@ -109,7 +144,10 @@ def _check_callbacks(**callbacks: Callback | None) -> None:
     for name in ("grad", "hess"):
         if {name, f"e{name}"} <= given:
             raise ValueError(f"e{name} and {name} are both given; expected one of them")
-    if not given & {"egrad", "grad"}:
-        raise ValueError("the problem has no gradient; expected egrad or grad")
+    if batched and not given & {"egrad", "grad"}:
+        raise ValueError(
+            "the problem has no gradient, and none is derived with batched=True; expected egrad or "
+            "grad, or a cost of one member"
+        )
     if {"grad", "ehess"} <= given:
         raise ValueError("ehess is given with grad; expected egrad, or hess in place of ehess")

@@ -231,7 +231,7 @@ def _advance_from(
     state: State, x: Array, solver: Solver, objective: Objective, limits: Limits, log: Log
 ) -> tuple[State, Array]:
     """With x apart from the state, the first round takes a blank state that is packed already."""
-    state = advance(_with_x(state, x), solver, objective, limits, log)
+    state = advance(_with_x(state, x), solver, objective.prepared(x), limits, log)
     flags = np.where(state.status == OFF_MANIFOLD, _OFF, np.where(state.status < 0, _LIVE, 0))
     return state, flags + state.iterations
 

@@ -65,8 +65,7 @@ UNTRACEABLE = [
     lambda t: t @ scipy.linalg.expm(t[:2]),
     lambda t: np.sort(t, axis=0),
     lambda t: np.array([row for row in t[::-1]]),  # noqa: C416
-    lambda t: t[[1, 0, 3, 2]],
-    lambda t: M.nearest_point(t) + 1,
+    lambda t: t * t[t > 0].sum(),
 ]
 
 
@@ -138,6 +137,8 @@ def test_manifold_methods_can_be_traced(rng, send):
         M, lambda x, t: -M.inner(x, x, t), grad=lambda x, t: -M.project(x, t), data=(send(t),)
     )
     assert_close(ro.minimize(problem).x, svd_polar(t), 1e-6)
+    problem = nearest(lambda t: M.nearest_point(t) + 1, data=(send(t),))
+    assert_close(ro.minimize(problem).x, svd_polar(svd_polar(t) + 1), 1e-6)
 
 
 @pytest.mark.parametrize("form", [np.array, scipy.sparse.csr_array, scipy.sparse.coo_matrix])

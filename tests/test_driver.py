@@ -178,7 +178,7 @@ def test_wrong_arguments_are_named(options, message, rng):
         ({"data": (np.ones(3), np.ones(4))}, r"data\[1\] has shape \(4,\).*3, as data\[0\]"),
         ({"data": (2.0,)}, "goes in `shared`"),
         ({"data": (["a"],)}, r"data\[0\] is a list of dtype"),
-        ({"egrad": None}, "no gradient"),
+        ({"egrad": None, "batched": True}, "no gradient"),
         ({"grad": np.sum}, "egrad and grad are both given"),
         ({"ehess": 3}, "ehess is a int"),
     ],

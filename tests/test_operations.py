@@ -8,7 +8,7 @@ from riemopt.compiler import tiles
 from riemopt.compiler.checked import record
 from riemopt.compiler.fusion import compiling, run_as_kernel
 from riemopt.compiler.interpreter import run_graph
-from riemopt.compiler.simplify import simplify
+from riemopt.compiler.simplify import Simplifier
 
 from .cases import gaussian
 
@@ -61,7 +61,9 @@ FUNCTIONS = {
 
 def traced(function, arrays):
     recording = record(function, [(a.shape[1:], a.dtype) for a in arrays], ())
-    return simplify(recording.graph), *arrays, *recording.arguments(device_of(arrays[0]))
+    trace = Simplifier()
+    graph = trace.finish(trace.adopt(recording.graph)[1])
+    return graph.pruned(graph.outputs), *arrays, *recording.arguments(device_of(arrays[0]))
 
 
 def check(answers, function, arrays, tolerance):

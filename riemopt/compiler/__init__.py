@@ -1,6 +1,7 @@
 """Array code -> graph -> arrays or a Triton kernel. Knows no geometry."""
 
-from . import numpy_api  # noqa: F401  (fills the stand-ins' table of NumPy functions)
+from . import composites, einsum, indexing  # noqa: F401  (they fill the table of NumPy functions)
+from .calls import like_first, over_stacks, primitive
 from .control import Probe, constant_like, scatter, when, while_loop
 from .fusion import compiling, fused
 from .packing import Opaque, Table
@@ -14,6 +15,9 @@ __all__ = [
     "compiling",
     "constant_like",
     "fused",
+    "like_first",
+    "over_stacks",
+    "primitive",
     "scatter",
     "when",
     "while_loop",

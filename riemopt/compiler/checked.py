@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,11 +11,13 @@ from .fusion import compiling
 from .graph import Graph
 from .interpreter import run_graph
 from .packing import Opaque
-from .simplify import simplify
-from .tracer import StandIn, Trace, Untraceable, reshaped
+from .simplify import Simplifier
+from .tracer import StandIn, Trace, Untraceable, cast, reshaped
+
+Built = TypeVar("Built")
 
 _REMEMBERED = 512
-_checked: dict[Hashable, list[Graph]] = {}
+_checked: dict[Hashable, Any] = {}
 _lock = threading.Lock()
 
 
@@ -43,22 +45,23 @@ class _SparseStandIn:
 
     __array_ufunc__ = None
 
-    def __init__(self, matrix: Any, trace: Trace) -> None:
-        self._matrix, self._trace = matrix, trace
+    def __init__(self, matrix: StandIn) -> None:
+        self._matrix, self._trace = matrix, matrix.trace
         self.shape, self.dtype = matrix.shape, matrix.dtype
 
     @property
     def T(self) -> "_SparseStandIn":
-        return _SparseStandIn(self._matrix.T, self._trace)
+        return _SparseStandIn(self._trace.record("sparse_form", [self._matrix], "transpose"))
+
+    def conj(self) -> "_SparseStandIn":
+        return _SparseStandIn(self._trace.record("sparse_form", [self.T._matrix], "adjoint"))
 
     def __matmul__(self, other: Any) -> StandIn:
         x = self._trace.lift(other)
         if x.ndim not in (1, 2):
             self._trace.refuse(f"it multiplies a sparse matrix by an array of shape {x.shape}")
-        self._trace.captured.append(self._matrix)
-        matrix = self._trace.argument("sparse", self.shape, self.dtype)
-        operands = [matrix, reshaped(x, (len(x), x.size // len(x)))]
         dtype = np.promote_types(self.dtype, x.dtype)
+        operands = [self._matrix, reshaped(cast(x, dtype), (len(x), x.size // len(x)))]
         product = self._trace.record("sparse_matmul", operands, None, dtype)
         return reshaped(product, (self.shape[0], *x.shape[1:]))
 
@@ -70,43 +73,47 @@ class _SparseStandIn:
 
 def record(function: Callable[..., tuple], specs: Sequence[tuple], shared: Sequence) -> Recording:
     """Raises `Untraceable`, or whatever the function raises on stand-ins."""
-    trace = Trace(capture=True)
+    trace = Trace(capture=True, symbolic=True)
     own = [trace.argument("array", shape, dtype) for shape, dtype in specs]
-    common = [
-        trace.lift(a) if is_dense(a) else _SparseStandIn(a, trace) if is_sparse(a) else a
-        for a in shared
-    ]
-    graph = trace.finish(function(*own, *common))
+
+    def common(a: Any) -> Any:
+        if not is_sparse(a):
+            return trace.lift(a) if is_dense(a) else a
+        trace.captured.append(a)
+        return _SparseStandIn(trace.argument("sparse", a.shape, a.dtype))
+
+    graph = trace.finish(function(*own, *map(common, shared)))
     return Recording(function, specs, shared, graph, trace.captured)
 
 
-def checked_graphs(
+def checked(
     recording: Recording,
     identity: Hashable,
     samples: Callable[[], Iterable[Sequence[Array]]],
-    subsets: Sequence[Sequence[int]],
-) -> list[Graph]:
-    """For each subset of the results, a simplified graph that computes it.
+    build: Callable[[Graph], Built],
+) -> Built:
+    """`build(graph)`, which is kept for later recordings of the same graph and `identity`.
 
-    A graph that is new for this `identity` must come out the same in a second trace, and match a
-    real call on one of the `samples` of a member's arguments. Raises `Untraceable` if it does not.
+    A new graph must come out the same in a second trace, and match a real call on one of the
+    `samples` of a member's arguments. Raises `Untraceable` if it does not.
     """
     key = (identity, recording.graph)
-    if (graphs := _checked.get(key)) is not None:
-        return graphs
+    if (built := _checked.get(key)) is not None:
+        return built
     again = record(recording.function, recording.specs, recording.shared)
     if again.graph != recording.graph or not all(map(_same, again.extras, recording.extras)):
         raise Untraceable("two calls on the same arguments differ, as they do with random draws")
-    whole = simplify(recording.graph)
-    graphs = [whole.pruned([whole.outputs[i] for i in subset]) for subset in subsets]
+    trace = Simplifier()
+    whole, built = trace.finish(trace.adopt(recording.graph)[1]), build(recording.graph)
+    whole = whole.pruned(whole.outputs)
     with compiling(False), np.errstate(all="ignore"):
         conclusive = any(_matches_real_call(recording, whole, own) for own in samples())
     if conclusive:
         with _lock:
             if len(_checked) >= _REMEMBERED:
                 del _checked[next(iter(_checked))]
-            _checked[key] = graphs
-    return graphs
+            _checked[key] = built
+    return built
 
 
 def _same(a: Any, b: Any) -> bool:
@@ -120,8 +127,15 @@ def _matches_real_call(recording: Recording, graph: Graph, own: Sequence[Array])
     device = CPU if on_host else device_of(own[0])
     own = [to_device(a, device) for a in own]
     shared = [to_device(a, device) if hasattr(a, "ndim") else a for a in recording.shared]
-    real = recording.function(*[a.copy()[()] for a in own], *shared)
-    inexact = [i for i, node in enumerate(graph.nodes) if node.dtype.kind in "fc" and node.args]
+    try:
+        real = recording.function(*[a.copy()[()] for a in own], *shared)
+    except np.linalg.LinAlgError:  # NumPy refuses a bad member, which must not stop the rest
+        return False
+    inexact = [
+        i
+        for i, node in enumerate(graph.nodes)
+        if node.dtype.kind in "fc" and node.args and node.op not in ("call", "map", "sparse_form")
+    ]
     everything = Graph(graph.nodes, [*graph.outputs, *inexact])
     values = run_graph(everything, *[a[None] for a in own], *recording.arguments(device))
     values = tuple(to_host(a) for a in values)
@@ -129,7 +143,10 @@ def _matches_real_call(recording: Recording, graph: Graph, own: Sequence[Array])
     errors = {i: epsilon(a) * _largest_finite(a) for i, a in zip(everything.outputs, values)}
     conclusive = True
     for expected, position, traced in zip(real, graph.outputs, values):
-        allowed = 1000 * max(errors.get(i, 0.0) for i in _ancestors(graph, position))
+        ancestors = _ancestors(graph, position)
+        allowed = 1000 * max(errors.get(i, 0.0) for i in ancestors)
+        if any(graph.nodes[i].op in ("call", "map") for i in ancestors):
+            allowed *= epsilon(traced) ** -0.25  # two routes to an ill-conditioned answer differ
         expected = np.asarray(to_host(expected))
         if not np.allclose(traced[0], expected, rtol=0, atol=allowed, equal_nan=True):
             raise Untraceable("it gives another result on real arrays than on stand-ins")

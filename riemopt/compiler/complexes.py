@@ -142,6 +142,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "add": lambda a, b: Parts(*map(_sum, a, b)),
     "subtract": lambda a, b: Parts(*(_sum(x, y, subtract=True) for x, y in zip(a, b))),
     "divide": _quotient,
+    "inner": lambda a, b: _product(np.multiply, _RULES["conjugate"](a), b).real.sum(),
     "absolute": _modulus,
     "exp": lambda a: _rotated(np.exp(a.real), _imag(a)),
     "log": lambda a: Parts(np.log(_modulus(a)), np.arctan2(_imag(a), a.real)),
@@ -151,7 +152,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "equal": lambda a, b: (a.real == b.real) & (_imag(a) == _imag(b)),
     "not_equal": lambda a, b: (a.real != b.real) | (_imag(a) != _imag(b)),
 }
-_BILINEAR = ("multiply", "matmul", "total_product")
+_BILINEAR = ("multiply", "matmul")
 _LINEAR = "negative sum transpose reshape broadcast slice concatenate where".split()
 
 

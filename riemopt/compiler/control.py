@@ -176,7 +176,7 @@ def _record(op: str, condition: StandIn, graph: Any, state: Tree, others: tuple)
         if (node.shape, node.dtype) != (a.shape, a.dtype):
             raise TypeError(f"a {op} turns {a.dtype}{a.shape} into {node.dtype}{node.shape}")
     trace = condition.trace
-    if trace.capture:
+    if trace.symbolic:
         trace.refuse("it calls a function that loops until its answer is accurate")
     args = tuple(trace.lift(a).position for a in (condition, *values))
     block = trace.add(op, args, (graph,), (), condition.dtype).position

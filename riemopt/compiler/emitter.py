@@ -87,6 +87,8 @@ _FLOAT_TEMPLATES = {
     "power": "libdevice.pow({}, {})",
     "arctan2": "libdevice.atan2({}, {})",
     "hypot": "libdevice.hypot({}, {})",
+    "logaddexp": "tl.maximum({0}, {1}) + libdevice.log1p(libdevice.exp("
+    "tl.where({0} == {1}, 0, -tl.abs({0} - {1}))))",
     "isfinite": "tl.abs({}) < float('inf')",
 }
 _BOOLEAN_TEMPLATES = {
@@ -259,7 +261,7 @@ class Emitter(abc.ABC):
     def emit_complex(self, node: Node, real: Value, imag: Value) -> Value:
         return Value((real, imag), node.shape, node.dtype)
 
-    def emit_total_product(self, node: Node, u: Value, v: Value) -> Value:
+    def emit_inner(self, node: Node, u: Value, v: Value) -> Value:
         product = self.apply("multiply", u.shape, u.dtype, u, v)
         return self.emit_sum(node._replace(attr=tuple(range(len(u.shape)))), product)
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, Shape, device_of, namespace
+from ..arrays import Array, Shape, device_of, namespace, real_dtype
 
 
 class Operation(NamedTuple):
@@ -19,18 +19,22 @@ class Operation(NamedTuple):
 UFUNCS = """
     add subtract multiply divide negative power absolute sign conjugate maximum minimum sqrt exp
     expm1 log log1p sin cos tan arcsin arccos arctan arctan2 hypot sinh cosh tanh arcsinh arccosh
-    arctanh floor ceil isnan isfinite less less_equal greater greater_equal equal not_equal
-    logical_and logical_or logical_not
+    arctanh logaddexp floor ceil isnan isfinite less less_equal greater greater_equal equal
+    not_equal logical_and logical_or logical_not
 """.split()
 
 
-def total_product(u: Array, v: Array) -> Array:
-    """sum(u * v) for each member. BLAS does it on the CPU, without the temporary."""
+ELEMENTWISE = frozenset((*UFUNCS, "real", "imag", "where", "astype"))
+
+
+def inner_product(u: Array, v: Array) -> Array:
+    """Re sum(conj(u) v) for each member. BLAS does it on the CPU, without the temporary."""
     size = math.prod(u.shape[1:])
     u, v = u.reshape(len(u), size), v.reshape(len(v), size)
-    if isinstance(u, np.ndarray) and u.dtype.kind == "f":
-        return np.vecdot(u, v)
-    return (u * v).sum(axis=1)
+    if u.dtype.kind == "c":  # the same as for twice as many real numbers
+        u, v = (a if a.flags.c_contiguous else a.copy(order="C") for a in (u, v))
+        u, v = u.view(real_dtype(u.dtype)), v.view(real_dtype(v.dtype))
+    return np.vecdot(u, v) if isinstance(u, np.ndarray) else (u * v).sum(axis=1)
 
 
 def _matmul_shape(_: None, a: Shape, b: Shape) -> Shape:
@@ -44,6 +48,12 @@ def _sparse_matmul(_: object, matrix: Any, x: Array) -> Array:
     members, rows, columns = x.shape
     product = matrix.value @ x.transpose(1, 0, 2).reshape(rows, members * columns)
     return product.reshape(-1, members, columns).transpose(1, 0, 2)
+
+
+def _sparse_form(node: Any, matrix: Any) -> Any:
+    a = matrix.value
+    other = a.T if node.attr == "transpose" else a.T.conj()
+    return type(matrix)((0.5 * (a + other) if node.attr == "hermitian" else other).tocsr())
 
 
 def _concatenate(node: Any, *parts: Array) -> Array:
@@ -81,9 +91,10 @@ OPERATIONS: dict[str, Operation] = {
     "complex": _elementwise(lambda real, imag: real + 1j * imag),
     "sum": _reduction("sum"),
     "max": _reduction("max"),
-    "total_product": Operation(lambda *_: (), lambda node, u, v: total_product(u, v)),
+    "inner": Operation(lambda *_: (), lambda node, u, v: inner_product(u, v)),
     "matmul": Operation(_matmul_shape, lambda node, a, b: a @ b),
     "sparse_matmul": Operation(_matmul_shape, _sparse_matmul),
+    "sparse_form": Operation(lambda _, a: a[::-1], _sparse_form),
     "transpose": Operation(
         lambda axes, a: tuple(a[axis] for axis in axes),
         lambda node, a: a.transpose(0, *(axis + 1 for axis in node.attr)),

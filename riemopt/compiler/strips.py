@@ -25,7 +25,7 @@ MOST_SCRATCH_ARRAYS = 12
 """Bounds a kernel's memory, and with it the compile time."""
 
 _STRIP_ENTRIES, _WIDEST = 1024, 128
-_SUMS, _BLOCKS = ("sum", "max", "matmul", "total_product"), ("loop", "branch", "result")
+_SUMS, _BLOCKS = ("sum", "max", "matmul", "inner"), ("loop", "branch", "result")
 
 
 class _Height(int):

@@ -9,14 +9,14 @@ import numpy as np
 
 from ..arrays import Array, Shape, is_cupy
 from .graph import BARE, Graph, Node
-from .operations import OPERATIONS
+from .operations import ELEMENTWISE, OPERATIONS
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
 """The NumPy functions that work on stand-ins, by name. `numpy_api` fills it."""
 
 _METHODS = """
-    all any astype clip conj conjugate copy diagonal dot max mean min ravel squeeze sum swapaxes
-    trace
+    all any astype clip conj conjugate copy diagonal dot max mean min prod ravel squeeze std sum
+    swapaxes take trace var
 """.split()
 _NUMBERS = (float, int, complex, np.generic)
 
@@ -29,17 +29,18 @@ class Trace:
     """A graph under construction.
 
     With `capture`, numbers and arrays that the code brings along become further arguments of the
-    graph, collected in `captured`. Without it they are written into the graph.
+    graph, collected in `captured`. Without it they are written into the graph. A `symbolic`
+    trace records a primitive as one step, and has no loops.
     """
 
-    def __init__(self, capture: bool = False) -> None:
-        self.capture = capture
+    def __init__(self, capture: bool = False, symbolic: bool = False) -> None:
+        self.capture, self.symbolic = capture, symbolic
         self.nodes: list[Node] = []
         self.captured: list[Array] = []
         self.refusal: Untraceable | None = None
         self._positions: dict[tuple, int] = {}
         self._captured_by_id: dict[int, int] = {}
-        self._arguments = 0
+        self.argument_count = 0
 
     def add(self, op: str, args: tuple[int, ...], attr: Any, shape: Shape, dtype: Any) -> "StandIn":
         """Append a node, unless the graph has the same one already."""
@@ -49,6 +50,9 @@ class Trace:
             self.nodes.append(tuple.__new__(Node, fields))
         return StandIn(self, position, shape, dtype)
 
+    def at(self, position: int) -> "StandIn":
+        return StandIn(self, position, *self.nodes[position][3:])
+
     def record(
         self, op: str, operands: Sequence["StandIn"], attr: Any = None, dtype: Any = None
     ) -> "StandIn":
@@ -57,8 +61,8 @@ class Trace:
         return self.add(op, args, attr, shape, operands[0].dtype if dtype is None else dtype)
 
     def argument(self, kind: str, shape: Shape, dtype: np.dtype) -> "StandIn":
-        self._arguments += 1
-        return self.add(kind, (), self._arguments - 1, shape, dtype).aliased()
+        self.argument_count += 1
+        return self.add(kind, (), self.argument_count - 1, shape, dtype).aliased()
 
     def number(self, value: Any, dtype: np.dtype) -> "StandIn":
         if not self.capture:
@@ -135,7 +139,7 @@ def elementwise(name: str, *operands: Any) -> "StandIn":
     for a, dtype in zip(given, dtypes):
         if type(a) is not StandIn:
             a = trace.number(a, dtype)
-        elif len(a.shape) < len(shape) and a.node.op not in BARE:
+        elif len(a.shape) < len(shape) and not a.is_bare:
             a = with_rank(a, len(shape))
         args.append((a if a.dtype is dtype else cast(a, dtype)).position)
     return trace.add(name, tuple(args), None, shape, dtypes[-1])
@@ -191,9 +195,23 @@ class StandIn:
         self.owns_data = False
         return self
 
+    def view_of(self, base: "StandIn") -> "StandIn":
+        base.aliased()
+        return self.aliased()
+
     @property
     def node(self) -> Node:
         return self.trace.nodes[self.position]
+
+    @property
+    def operands(self) -> list["StandIn"]:
+        return [self.trace.at(i) for i in self.node.args]
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it is a number, or made from numbers alone, and so has no batch axis."""
+        op = self.node.op
+        return op in BARE or (op in ELEMENTWISE and all(a.is_bare for a in self.operands))
 
     @property
     def ndim(self) -> int:
@@ -276,6 +294,6 @@ class StandIn:
 
     __bool__ = _refused("it branches on a value")
     __float__ = __int__ = __complex__ = __index__ = _refused("it converts a value to a number")
-    __array__ = _refused("it converts an argument to a real array")
+    __array__ = _refused("it converts to a real array, as np.array does and np.stack does not")
     __setitem__ = _refused("it assigns to entries of an array")
     __hash__ = _refused("it hashes a value")

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..arrays import Array, Shape, epsilon, real_dtype, tiny
 from ..compiler import StandIn, constant_like, when
-from ..compiler.operations import total_product
+from ..compiler.operations import inner_product
 from ..trees import spread
 
 
@@ -35,12 +35,7 @@ def rough_product(a: Array, b: Array) -> Array:
 
 def inner(u: Array, v: Array) -> Array:
     """Re sum(conj(u) v) for each member."""
-    if isinstance(u, StandIn):
-        return (u.conj() * v).sum().real
-    if u.dtype.kind == "c":  # the same as for twice as many real numbers
-        u, v = (a if a.flags.c_contiguous else a.copy(order="C") for a in (u, v))
-        u, v = u.view(real_dtype(u.dtype)), v.view(real_dtype(v.dtype))
-    return total_product(u, v)
+    return (u.conj() * v).sum().real if isinstance(u, StandIn) else inner_product(u, v)
 
 
 def largest(a: Array) -> Array:
@@ -60,9 +55,9 @@ def _safe_size(a: Array) -> Array:
 
 def norm(a: Array) -> Array:
     """The Frobenius norm, at any scale."""
-    if isinstance(a, StandIn) and a.trace.capture:  # a user's callback, which cannot branch
-        return _scaled_norm(None, a)
     square = inner(a, a)
+    if isinstance(a, StandIn) and a.trace.symbolic:  # a user's callback, which cannot branch
+        return np.sqrt(square)
     lost = (square < tiny(a) / epsilon(a)) | (square == np.inf)
     return when(lost, _scaled_norm, np.sqrt(square), a)
 

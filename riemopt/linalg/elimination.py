@@ -1,4 +1,4 @@
-"""Gaussian elimination without row exchanges, for matrices that need none."""
+"""Gaussian elimination, and determinants."""
 
 from collections.abc import Callable
 from typing import Any
@@ -57,7 +57,7 @@ def upper_half(a: Array) -> Array:
 
 @fused
 def eliminate(a: Array) -> tuple[Array, Array]:
-    """u and the inverse of l, where a = l u and l has a unit diagonal."""
+    """u and the inverse of l, where a = l u and l has a unit diagonal. No rows are exchanged."""
     return _for_each_pivot(_clear_below, (a, np.zeros_like(a) + eye_like(a)))
 
 
@@ -65,6 +65,48 @@ def _clear_below(state: tuple, j: Any) -> tuple:
     column = _column(state[0], j)
     factors = np.where(_row_numbers(column) > j, column * (1 / _row(column, j)), 0)
     return tuple(a - factors * _row(a, j) for a in state)
+
+
+def gauss_jordan(a: StandIn, *right: StandIn) -> tuple:
+    """The phase of det(a), the logarithm of its modulus, and a⁻¹ b for each b on the right.
+
+    With partial pivoting. It is for kernels, since LAPACK and cuBLAS serve arrays.
+    """
+    one = np.ones_like(a[:1, :1])
+    _, phase, size, *solved = _for_each_pivot(_clear_column, (a, one, 0 * one.real, *right))
+    return phase[0, 0], size[0, 0], *solved
+
+
+def _clear_column(state: tuple, j: Any) -> tuple:
+    a, phase, size, *right = state
+    rows, column = _row_numbers(a), _column(a, j)
+    moduli = np.where(rows >= j, abs(column), -1)
+    best = moduli.max(keepdims=True)
+    chosen = np.where(moduli < best, len(a), rows.astype(best.dtype)).min().astype(np.int32)
+    pivot = _row(column, chosen)
+    pivot = np.where(best == 0, 1, pivot)  # the column is clear, and only the answers are spoiled
+    factors = np.where(rows == chosen, _row(column, j), column)
+
+    def cleared(b: Array) -> Array:
+        row = _row(b, chosen) / pivot
+        return np.where(rows == j, row, np.where(rows == chosen, _row(b, j), b) - factors * row)
+
+    phase = np.where(best == 0, 0, np.where(chosen == j, phase, -phase) * (pivot / best))
+    right = [np.where(best == 0, np.nan, cleared(b)) for b in right]
+    return cleared(a), phase, size + np.log(best), *right
+
+
+def small_determinant(a: Array) -> Array:
+    """By cofactors, up to 3 x 3. As a polynomial it has derivatives where a is singular."""
+    n = a.shape[-1]
+    rows = [[a[..., i, j % n] for j in range(2 * n - 1)] for i in range(n)]
+    if n < 3:
+        return rows[0][0] if n == 1 else rows[0][0] * rows[1][1] - rows[0][1] * rows[1][0]
+    top, middle, bottom = rows
+    p, q, r = (
+        top[j] * (middle[j + 1] * bottom[j + 2] - middle[j + 2] * bottom[j + 1]) for j in range(3)
+    )
+    return p + q + r
 
 
 @fused
@@ -75,12 +117,8 @@ def unitary_determinant(q: Array) -> Array:
     whose determinant is det(q) / s. No pivot is small, so no rows are exchanged.
     """
     if q.shape[-1] == 3:
-        rows = [[q[..., i, j] for j in (0, 1, 2, 0, 1)] for i in range(3)]
-        a, b, c = (
-            rows[0][j] * (rows[1][j + 1] * rows[2][j + 2] - rows[1][j + 2] * rows[2][j + 1])
-            for j in range(3)
-        )
-        return (a + b + c) / abs(a + b + c)
+        determinant = small_determinant(q)
+        return determinant / abs(determinant)
     if isinstance(q, np.ndarray):
         return np.linalg.slogdet(q).sign
     return _for_each_pivot(_deflate, (q, np.ones_like(q[..., :1, :1])))[1][..., 0, 0]

@@ -5,25 +5,17 @@ import math
 import numpy as np
 
 from ..arrays import Array, epsilon
-from ..compiler import fused, when, while_loop
-from ..trees import select
+from ..compiler import StandIn, fused, when, while_loop
 from .basics import adjoint, diagonal, eye_like, gram, inner, largest, nan_unless, scaled, trace
 from .elimination import eliminate, upper_half
+from .solving import inv
 
 
 @fused
 def inverse(a: Array) -> Array:
     """a⁻¹, or NaN where its entries are so large that rounding alone could have made them."""
-    x = _lapack_inverse(a) if isinstance(a, np.ndarray) else _schulz_inverse(a)
+    x = _schulz_inverse(a) if isinstance(a, StandIn) else inv(a)
     return nan_unless(np.sqrt(inner(x, x)) * epsilon(a) < 0.01, x)
-
-
-def _lapack_inverse(a: np.ndarray) -> np.ndarray:
-    try:
-        return np.linalg.inv(a)
-    except np.linalg.LinAlgError:  # which one singular member raises for all
-        regular = np.isfinite(np.linalg.slogdet(a).logabsdet)
-        return nan_unless(regular, np.linalg.inv(select(regular, a, eye_like(a))))
 
 
 def _schulz_inverse(a: Array) -> Array:

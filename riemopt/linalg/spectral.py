@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, epsilon
-from ..compiler import StandIn, fused, when, while_loop
+from ..arrays import Array, epsilon, real_dtype
+from ..compiler import StandIn, fused, like_first, primitive, when, while_loop
+from ..compiler.derivatives import push_forward
 from ..trees import select
 from .basics import (
     adjoint,
+    diagonal,
     eye_like,
     hermitian_part,
     inner,
@@ -20,11 +22,19 @@ from .basics import (
     scaled,
     trace,
 )
+from .elimination import upper_half
 
 _EIGH_ENTRIES = 2**22
 """Entries for one call of `eigh`, whose workspace on a GPU is many times its input."""
 
 
+def mirrored(a: Array) -> Array:
+    """The Hermitian matrix with the lower triangle of a."""
+    half = upper_half(a.mT)
+    return half.mT + half.conj()
+
+
+@primitive(lambda h: [(h.shape[:1], real_dtype(h.dtype)), (h.shape, h.dtype)])
 def eigh(h: Array) -> tuple[Array, Array]:
     """Ascending eigenvalues, and eigenvectors, by LAPACK or cuSOLVER. A bad member gets NaN."""
     if isinstance(h, StandIn):
@@ -35,6 +45,42 @@ def eigh(h: Array) -> tuple[Array, Array]:
     parts = [np.linalg.eigh(select(finite[chunk], h[chunk], eye_like(h))) for chunk in chunks]
     values, vectors = (nan_unless(finite, np.concatenate(part)) for part in zip(*parts))
     return values, vectors
+
+
+@eigh.reversed_by
+def _eigh_reverse(i: int, g: list, pairs: tuple, h: Array) -> Array:
+    if g[1] is not None:
+        raise NotImplementedError("eigenvectors")
+    return _assembled(h, *pairs, g[0])
+
+
+@primitive(like_first)
+def _assembled(h: Array, values: Array, vectors: Array, weights: Array) -> Array:
+    """The matrix with the eigenvectors of h and these weights for eigenvalues."""
+    return (vectors * weights[..., None, :]) @ adjoint(vectors)
+
+
+@_assembled.reversed_by
+def _assembled_reverse(i: int, g: list, _: tuple, *operands: Array) -> Array:
+    """Lewis and Sendov (SIAM J. Matrix Anal. Appl. 23, 2001). It needs no eigenvector's slope."""
+    _h, values, vectors, weights = operands
+    turned = adjoint(vectors) @ hermitian_part(g[0]) @ vectors
+    if i:
+        return diagonal(turned).real if i == 3 else None
+    return vectors @ (divided_differences(values, weights) * turned) @ adjoint(vectors)
+
+
+def divided_differences(values: Array, weights: Array) -> Array:
+    """(wᵢ - wⱼ) / (vᵢ - vⱼ) off the diagonal, for stand-ins where the weights follow the values.
+
+    At a tie it is the limit, which parting the values in any direction shows.
+    """
+    way = values.trace.lift(np.arange(len(values), dtype=values.dtype))
+    (rates,) = push_forward([weights], [values], [way])
+    gaps, rises, parted, limits = (a[:, None] - a for a in (values, weights, way, rates))
+    tied = abs(gaps) <= epsilon(values) ** 0.5 * (abs(values)[:, None] + abs(values))
+    tied = tied | (abs(gaps) <= 8 * epsilon(values) * largest(values))
+    return np.where(tied, limits / np.where(parted == 0, 1, parted), rises / gaps)
 
 
 def angle_norm(

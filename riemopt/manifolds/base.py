@@ -21,6 +21,8 @@ class Manifold(abc.ABC):
 
     field = "real"
     _choices: ClassVar[dict[str, tuple[str, ...]]] = {"field": ("real", "complex")}
+    _smooth: ClassVar[tuple[str, ...]] = ("_inner", "_project", "_transport")
+    """The formulas that a cost is differentiated through. They have no loops."""
 
     @property
     @abc.abstractmethod
@@ -178,6 +180,13 @@ class Manifold(abc.ABC):
     def _step(self, x: Array, v: Array) -> Array:
         """`_retract`, for a v that is known to be tangent and no longer than `_reach`."""
         return self._retract(x, v)
+
+    def _second_order_step(self, x: Array, v: Array) -> Array:
+        """A point that agrees with `_exp` to second order in v."""
+        try:
+            return self._exp(x, v)
+        except NotImplementedError:
+            return self._nearest_point(x + v)
 
     def _repair(self, x: Array) -> Array:
         """`_nearest_point`, for an x that only rounding keeps off the manifold."""

@@ -21,6 +21,8 @@ from ..arrays import (
 )
 from ..compiler import StandIn, compiling, fused, shortcuts
 from ..compiler.fusion import wanted
+from ..compiler.numpy_api import lifted
+from . import traced
 
 _CPU_CHUNK_BYTES = 2**20
 """Of one argument, so that a formula's temporaries stay in the cache. Large members get more,
@@ -55,11 +57,8 @@ def call(manifold: Any, formula: str, names: str, *given: Any) -> Array:
     named = [(name, checked_array(manifold, name, a)) for name, a in zip(names.split(), given)]
     arrays, rank = [a for _, a in named], len(manifold.shape)
     dtype = np.result_type(*(a.dtype for a in arrays))
-    if traced := [a for a in arrays if isinstance(a, StandIn)]:
-        trace = traced[0].trace
-        if any(a.ndim != rank for a in arrays):
-            trace.refuse("it gives a manifold's method several points at once")
-        return getattr(manifold, formula)(*(trace.lift(a).astype(dtype) for a in arrays))
+    if any(isinstance(a, StandIn) for a in arrays):
+        return traced.call(manifold, formula, [a.astype(dtype) for a in lifted(arrays)])
     common_device(named)
     device = device_of(arrays[0])
     try:

@@ -17,6 +17,8 @@ class Euclidean(Manifold):
     sides: Shape
     field: str
 
+    _smooth = (*Manifold._smooth, "_exp", "_log", "_retract", "_inverse_retract")
+
     def __init__(self, *shape: int, field: str = "real") -> None:
         if not shape:
             raise ValueError("shape is empty; expected at least one side, as in Euclidean(3)")

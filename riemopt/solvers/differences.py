@@ -7,13 +7,17 @@ import numpy as np
 from ..arrays import Array, epsilon, tiny
 from ..linalg.basics import scaled
 from ..manifolds import Manifold
-from .state import Point
 
 
 class Nearby(NamedTuple):
     x: Array
     """The point plus `step` times the direction."""
     step: Array
+
+    def hessian(self, manifold: Manifold, x: Array, grad: Array, egrad: Array) -> Array:
+        """Hess[v] = (grad(x + h v), transported to x, minus grad(x)) / h, from `egrad` here."""
+        there = manifold._gradient(self.x, egrad)[0]
+        return scaled(1 / self.step, manifold._transport(self.x, x, there) - grad)
 
 
 def nearby(manifold: Manifold, x: Array, v: Array) -> Nearby:
@@ -24,11 +28,3 @@ def nearby(manifold: Manifold, x: Array, v: Array) -> Nearby:
         / np.sqrt(np.maximum(manifold._inner(x, v, v), tiny(x)))
     )
     return Nearby(x + scaled(step, v), step)
-
-
-def hessian_from(
-    manifold: Manifold, point: Point, unit: Array, near: Nearby, egrad: Array
-) -> Array:
-    """Hess[v] = (grad(x + h v), transported to x, minus grad(x)) / h. Scaled."""
-    there = manifold._gradient(near.x, scaled(unit, egrad))[0]
-    return scaled(1 / near.step, manifold._transport(near.x, point.x, there) - point.grad)

@@ -14,7 +14,7 @@ from ..manifolds import Manifold
 from ..objective import Objective
 from ..result import Status
 from .base import Review
-from .differences import Nearby, hessian_from, nearby
+from .differences import Nearby, nearby
 from .state import DUE, FRESH, RUNNING, STUCK, Gauge, Limits, Records, State, cost_noise
 
 _PATIENCE = 8
@@ -58,7 +58,8 @@ def _probe_point(manifold: Manifold, x: Array) -> Nearby:
 @fused
 def _verdict(state: State, manifold: Manifold, limits: Limits, near: Nearby, egrad: Array) -> State:
     point, unit = state.point, state.gauge.unit
-    hessian, egrad = hessian_from(manifold, point, unit, near, egrad), scaled(unit, egrad)
+    egrad = scaled(unit, egrad)
+    hessian = near.hessian(manifold, point.x, point.grad, egrad)
     curvature, size = manifold._norm(point.x, hessian), np.sqrt(inner(point.x, point.x))
     terms = np.sqrt(inner(egrad, egrad)) + curvature * size
     known = np.isfinite(terms)  # it is not if the probe left the cost's domain

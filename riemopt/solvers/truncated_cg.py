@@ -14,7 +14,7 @@ from ..compiler import Probe, fused, while_loop
 from ..linalg.basics import scaled
 from ..manifolds import Manifold
 from ..objective import HessianSource, Objective
-from .differences import Nearby, hessian_from, nearby
+from .differences import Nearby, nearby
 from .state import Point
 
 
@@ -60,7 +60,9 @@ class Model(NamedTuple):
         """Not scaled."""
         manifold, source, point, unit = self
         if isinstance(question, Nearby):
-            return scaled(1 / unit, hessian_from(manifold, point, unit, question, answer))
+            return scaled(
+                1 / unit, question.hessian(manifold, point.x, point.grad, scaled(unit, answer))
+            )
         if source == "ehess":
             return manifold._hessian(point.x, point.bend, answer, question[0])
         return manifold._project(point.x, answer)

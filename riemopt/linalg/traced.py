@@ -1,0 +1,60 @@
+"""The functions of `numpy.linalg` that a cost can call."""
+
+from typing import Any
+
+import numpy as np
+
+from ..compiler import StandIn, over_stacks
+from ..compiler.numpy_api import implements, lifted
+from .elimination import small_determinant
+from .solving import inv, slogdet, solve
+from .spectral import eigh, mirrored
+
+# NumPy does not export the types of its results.
+_Slogdet, _Eigh = type(np.linalg.slogdet(np.eye(1))), type(np.linalg.eigh(np.eye(1)))
+
+
+def _square(a: StandIn) -> StandIn:
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise np.linalg.LinAlgError(f"the matrix has shape {a.shape}; expected a square one")
+    return a if a.dtype.kind in "fc" else a.astype(float)
+
+
+@implements("linalg.solve")
+def _solve(matrix: Any, right: Any) -> StandIn:
+    a, b = lifted((matrix, right))
+    a = _square(a)
+    columns = (b[:, None] if b.ndim == 1 else b).astype(a.dtype)
+    if columns.shape[-2] != a.shape[-1]:
+        raise ValueError(f"solve: shapes {a.shape} and {b.shape} do not match")
+    x = over_stacks(solve, (2, 2), a, columns)
+    return x[..., 0] if b.ndim == 1 else x
+
+
+@implements("linalg.inv")
+def _inv(a: StandIn) -> StandIn:
+    return over_stacks(inv, (2,), _square(a))
+
+
+@implements("linalg.slogdet")
+def _slogdet(a: StandIn) -> Any:
+    return _Slogdet(*over_stacks(slogdet, (2,), _square(a)))
+
+
+@implements("linalg.det")
+def _det(a: StandIn) -> StandIn:
+    if _square(a).shape[-1] <= 3:
+        return small_determinant(_square(a))
+    phase, size = _slogdet(a)
+    return phase * np.exp(size)
+
+
+@implements("linalg.eigh")
+def _eigh(a: StandIn, UPLO: str = "L") -> Any:
+    lower = _square(a) if UPLO.upper() == "L" else _square(a).mT.conj()
+    return _Eigh(*over_stacks(lambda half: eigh(mirrored(half)), (2,), lower))
+
+
+@implements("linalg.eigvalsh")
+def _eigvalsh(a: StandIn, UPLO: str = "L") -> StandIn:
+    return _eigh(a, UPLO)[0]
