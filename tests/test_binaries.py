@@ -21,6 +21,7 @@ def build(source, capability):
     built = cuda.compile_source(source, capability)
     entry = re.search(r"\.entry kernel\((.*?)\)", built.asm["ptx"], re.DOTALL)[1]
     scratch = built.metadata.global_scratch_size + built.metadata.profile_scratch_size
+    assert not re.search(r"shl nuw (nsw )?<", built.asm["llir"])
     return entry.count(".param"), scratch, built.asm["cubin"][:4]
 
 
@@ -36,6 +37,8 @@ def calls(rng):
         (ro.Sphere(100, "complex"), "float32", ["log", "exp"]),
         (ro.Stiefel(7, 3, "complex", "qr"), "float64", ["retract", "inverse_retract", "exp"]),
         (ro.Stiefel(12, 5, retraction="cayley"), "float32", ["retract", "log"]),
+        (ro.Stiefel(32, 16, "complex", "qr"), "float32", ["inverse_retract"]),
+        (ro.Grassmann(40, 20, "complex"), "float32", ["project"]),
         (ro.Grassmann(600, 10), "float32", ["retract", "log"]),
         (ro.SpecialOrthogonal(3), "float64", ["log"]),
         (ro.SpecialUnitary(5), "float32", ["log"]),

@@ -241,7 +241,8 @@ def test_ten_thousand_steps_do_not_drift(m, step, device):
 
 
 @pytest.mark.parametrize(
-    "n, k, field", [(100, 40, "real"), (33, 17, "complex"), (300, 20, "complex")]
+    "n, k, field",
+    [(100, 40, "real"), (32, 16, "complex"), (33, 17, "complex"), (300, 20, "complex")],
 )
 def test_padded_single_precision_products_keep_all_their_digits(n, k, field, rng, run):
     m = ro.Stiefel(n, k, field, "qr")
@@ -253,3 +254,4 @@ def test_padded_single_precision_products_keep_all_their_digits(n, k, field, rng
     polar = ro.Stiefel(n, k, field).retract
     for method, right in ((m.retract, q), (polar, svd_polar(x + v))):
         assert np.linalg.norm(run(method, "float32", x, v) - right) < 3e-6 * np.linalg.norm(right)
+    assert np.linalg.norm(run(m.inverse_retract, "float32", x, q) - v) < 1e-5 * np.linalg.norm(v)

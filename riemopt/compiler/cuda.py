@@ -4,6 +4,7 @@ import functools
 import hashlib
 import importlib.util
 import linecache
+import re
 import struct
 import threading
 from collections.abc import Callable
@@ -19,6 +20,11 @@ LEAST_CAPABILITY = 80
 
 _STRUCT_CODES = {"fp32": "f4x", "fp64": "d", "u1": "?7x", "u64": "Q"}
 """How a number fills a parameter's 8 bytes. Other integers are the low bytes of a "q"."""
+
+_VECTOR_PROMISES = re.compile(
+    r"(?:(?:nuw|nsw|exact|disjoint|samesign|nneg) )+(?=(?:\w+ )?<\d+ x i)"
+)
+_compiler_lock = threading.Lock()
 
 
 def define(source: Source) -> Callable[..., None]:
@@ -44,8 +50,22 @@ def compile_source(source: Source, capability: int) -> Any:
         if name in source.aligned
     }
     program = triton.compiler.ASTSource(triton.jit(define(source)), source.types, {}, hints)
-    options = {"num_warps": source.warps, "num_stages": 1, "maxnreg": 255}
-    return triton.compile(program, target=GPUTarget("cuda", capability, 32), options=options)
+    options = {"num_warps": source.warps, "num_stages": 1, "maxnreg": 255, "enable_fp_fusion": True}
+    with _compiler_lock, triton.knobs.runtime.scope():
+        triton.knobs.runtime.add_stages_inspection_hook = _drop_vector_promises
+        return triton.compile(program, target=GPUTarget("cuda", capability, 32), options=options)
+
+
+def _drop_vector_promises(_: object = None, stages: Any = None, *__: object) -> tuple[str, str]:
+    """Triton's hook into its stages. Newer versions also call it bare, for their cache's key.
+
+    LLVM's SLP vectorizer pads index arithmetic with lanes that break the promise of no overflow.
+    The PTX back end then lets such a lane spill into its neighbour, which gives wrong indices.
+    """
+    if stages is not None:
+        lower = stages["llir"]
+        stages["llir"] = lambda *arguments: _VECTOR_PROMISES.sub("", lower(*arguments))
+    return _VECTOR_PROMISES.pattern, ""
 
 
 class Target:

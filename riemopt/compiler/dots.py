@@ -9,9 +9,7 @@ from .emitter import tl_type
 
 LEAST_INNER_SIDE = 16  # of tl.dot in Triton 3.6
 
-_UNKNOWN_ZERO = "(members >> 44).to(tl.int32)"
-"""ptxas 12.8 takes parts of a Hopper product for 0 if it can tell that parts of the left operand
-are, as padding is. So every float32 operand is made to depend on this."""
+_WARP_GROUP = 4  # from which Hopper multiplies with other instructions
 
 
 class Dot(NamedTuple):
@@ -25,13 +23,20 @@ class Dot(NamedTuple):
     """The real one."""
     rough: bool
     """Whether one TF32 product will do for float32, in place of three."""
+    warps: int
+
+    @property
+    def _zero(self) -> str:
+        """ptxas 12.8 drops terms of a warp group's product if it can tell that parts of the left
+        operand are 0, as padding is. So there the operands depend on a 0 that it cannot know."""
+        return "(members >> 44).to(tl.int32)" if self.warps >= _WARP_GROUP else "0"
 
     def real(self, left: str, right: str) -> str:
         a, b = self._digits(self._left(left)), self._digits(self._right(right))
         terms, inner = _terms(a, b), self.inner
         while inner < LEAST_INNER_SIDE:  # two terms side by side, or one and zeros
             inner *= 2
-            zeros = [f"(tl.zeros_like({code}) + {_UNKNOWN_ZERO})" for code in terms[-1]]
+            zeros = [f"(tl.zeros_like({code}) + {self._zero})" for code in terms[-1]]
             terms = [
                 (
                     self.let(f"tl.join({p}, {r}).permute(0, 2, 1).reshape({self.rows}, {inner})"),
@@ -83,9 +88,9 @@ class Dot(NamedTuple):
 
         Triton's own "tf32x3" does the same with twice the instructions, to tell inf from NaN.
         """
-        if self.dtype.char != "f":
+        if self.dtype.char != "f" or (self.rough and self.warps < _WARP_GROUP):
             return [code]
-        bits = f"({code}.to(tl.int32, bitcast=True) + (4096 + {_UNKNOWN_ZERO})) & -8192"
+        bits = f"({code}.to(tl.int32, bitcast=True) + (4096 + {self._zero})) & -8192"
         leading = self.let(f"({bits}).to(tl.float32, bitcast=True)")
         return [leading] if self.rough else [leading, self.let(f"{code} - {leading}")]
 

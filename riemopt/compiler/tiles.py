@@ -228,7 +228,8 @@ class Tiles(Emitter):
         ]
         left, right = operands[::-1] if self._reversed else operands
         rows, columns = self.sides(node.shape)
-        dot = Dot(self.let, rows, padded(b.shape[0]), columns, dtype, node.attr == "rough")
+        rough = node.attr == "rough"
+        dot = Dot(self.let, rows, padded(b.shape[0]), columns, dtype, rough, self.warps)
         if not pairs:
             return Value(dot.real(*left, *right), node.shape, dtype)
         parts = tuple(Value(code, node.shape, dtype) for code in dot.complex(left, right))
