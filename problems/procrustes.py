@@ -5,7 +5,7 @@ import numpy as np
 from riemopt.arrays import Array, device_of, epsilon, working_on
 from riemopt.compiler import fused
 from riemopt.linalg.basics import adjoint, eye_like, gram, inner, largest, normalized, scaled
-from riemopt.linalg.polar import polar_factor
+from riemopt.linalg.polar_factors import polar_factor
 from riemopt.manifolds import Stiefel
 from riemopt.problem import Problem
 from riemopt.trees import select

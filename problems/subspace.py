@@ -6,7 +6,7 @@ import numpy as np
 
 from riemopt.arrays import Array, device_of, epsilon, is_sparse, to_host, working_on
 from riemopt.linalg.basics import adjoint, largest
-from riemopt.linalg.spectral import eigh
+from riemopt.linalg.eigen import eigh
 from riemopt.manifolds import Grassmann
 from riemopt.problem import Problem
 

@@ -1,5 +1,6 @@
 """Riemannian optimization of thousands of problems at once, on NumPy or the GPU."""
 
+from . import linalg
 from .callbacks import TracingWarning
 from .checks import check_manifold
 from .compiler import compiling
@@ -44,6 +45,7 @@ __all__ = [
     "check_hessian",
     "check_manifold",
     "compiling",
+    "linalg",
     "minimize",
     "plot_convergence",
 ]

@@ -148,6 +148,13 @@ def as_floats(name: str, value: object) -> Array:
     return a
 
 
+def is_narrow(a: Any) -> bool:
+    """Whether it is an array of float16, or of `ml_dtypes`' bfloat16 or a float8."""
+    dtype = getattr(a, "dtype", None)
+    plain = isinstance(dtype, np.dtype) and not isinstance(a, np.ma.MaskedArray)
+    return plain and dtype.itemsize <= 2 and "float" in dtype.name  # type: ignore[union-attr]
+
+
 def real_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype
 

@@ -28,6 +28,12 @@ def flatten(tree: tuple, values: list[Array]) -> Hashable:
     return tuple(skeleton)
 
 
+def leaves(tree: Tree) -> list[Array]:
+    values: list[Array] = []
+    flatten((tree,), values)
+    return values
+
+
 def unflatten(skeleton: Any, values: Iterator[Array]) -> Tree:
     parts = [
         next(values) if part is ... else unflatten(part, values) if type(part) is tuple else part

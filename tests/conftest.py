@@ -6,8 +6,10 @@ import os
 import numpy as np
 import pytest
 
-from riemopt.arrays import CPU, parse_device, to_device
+import riemopt as ro
+from riemopt.arrays import CPU, parse_device, to_device, to_host
 from riemopt.compiler import cuda
+from riemopt.trees import map_arrays
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 
@@ -64,3 +66,19 @@ def built(device, monkeypatch):
     monkeypatch.setattr(cuda, "obstacle", lambda device: None)
     monkeypatch.setattr(cuda, "target", lambda device: target)
     return sources
+
+
+@pytest.fixture(params=["arrays", "kernels"])
+def run(request, send):
+    """Call a function on the device, in the precision given, and return its answer on the host."""
+    if request.param == "kernels":
+        request.getfixturevalue("built")
+
+    def call(method, dtype, *arrays):
+        narrow = [
+            a.astype(np.result_type(dtype, 1j if a.dtype.kind == "c" else 1.0)) for a in arrays
+        ]
+        with ro.compiling(request.param == "kernels"):
+            return map_arrays(to_host, method(*map(send, narrow)))
+
+    return call

@@ -12,22 +12,6 @@ from .cases import adjoint, assert_close, frames, gaussian, projector, svd_polar
 each_precision = pytest.mark.parametrize("dtype", ["float32", "float64"])
 
 
-@pytest.fixture(params=["arrays", "kernels"])
-def run(request, send):
-    """Call a map on the device, in the precision given, and return its answer on the host."""
-    if request.param == "kernels":
-        request.getfixturevalue("built")
-
-    def call(method, dtype, *arrays):
-        narrow = [
-            a.astype(np.result_type(dtype, 1j if a.dtype.kind == "c" else 1.0)) for a in arrays
-        ]
-        with ro.compiling(request.param == "kernels"):
-            return to_host(method(*map(send, narrow)))
-
-    return call
-
-
 def check_shortest(run, m, dtype, x, y, length, view=lambda point: point):
     tolerance, v = 100 * np.finfo(dtype).eps, run(m.log, dtype, x, y)
     with ro.compiling(False):

@@ -125,6 +125,10 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -
     if len(axes) == 2 and ord in (1, math.inf):
         sums = abs(x).sum(axes[ord != 1], keepdims=True)
         return sums.max(axes, keepdims=keepdims)
+    if len(axes) == 2 and ord in ("nuc", 2):
+        values = np.linalg.svdvals(np.moveaxis(x, axes, (-2, -1)))
+        size = values.sum(-1) if ord == "nuc" else values[..., 0]
+        return np.expand_dims(size, axes) if keepdims else size
     raise NotImplementedError(f"ord={ord!r}")
 
 

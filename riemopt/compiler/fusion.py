@@ -51,6 +51,12 @@ def wanted() -> bool | None:
     return _policy.get().wanted
 
 
+def compiles(members: int) -> bool:
+    """Whether a batch of this size is worth a kernel, if there can be one."""
+    choice = _policy.get().wanted
+    return members >= (1 if choice else COMPILE_FROM_MEMBERS) and choice is not False
+
+
 def fused(function: Function) -> Function:
     """Mark a function of trees as worth compiling.
 
@@ -87,7 +93,7 @@ def packed(tree: tuple) -> Tree | Packed:
 def run_as_kernel(function: Callable[..., Tree], *arguments: Any) -> Tree | Results:
     """`function(*arguments)` in one launch, or `Unsupported` with the reason why not."""
     given = Arguments(arguments)
-    if given.members < (1 if _policy.get().wanted else COMPILE_FROM_MEMBERS):
+    if not compiles(given.members):
         raise Unsupported("the batch is small")
     return kernel_for(function, given)(given)[0]
 

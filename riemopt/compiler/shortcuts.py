@@ -1,11 +1,12 @@
 """Launches a function's kernel again in a few microseconds, for calls that look like a past one."""
 
+import contextlib
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from ..arrays import Array, Shape, is_cupy
 from .emitter import Unsupported
-from .fusion import COMPILE_FROM_MEMBERS, kernel_for, wanted
+from .fusion import compiles, compiling, kernel_for, wanted
 from .packing import Arguments
 
 COMPILE_FROM_CALLS = 16
@@ -31,8 +32,13 @@ def repeat(key: Hashable, arrays: Sequence[Array]) -> Array | None:
     return shortcut(arrays) if callable(shortcut) and wanted() is not False else None
 
 
-def is_frequent(key: Hashable) -> bool:
-    """Count a call that took no shortcut. Whether there have been enough to compile it."""
+def compiling_if_frequent(key: Hashable | None) -> Any:
+    """A context for a call that took no shortcut, which compiles once there have been enough."""
+    frequent = key is not None and wanted() is None and _is_frequent(key)
+    return compiling(True) if frequent else contextlib.nullcontext()
+
+
+def _is_frequent(key: Hashable) -> bool:
     if len(_known) >= _REMEMBERED:
         _known.clear()
     calls = _known.get(key, 0)
@@ -47,7 +53,7 @@ def remember(
 ) -> None:
     """Keep the launch of `function(*arguments)`, if it read the given arrays where they lie."""
     packed = Arguments(arguments)
-    if wanted() is False or packed.members < (1 if wanted() else COMPILE_FROM_MEMBERS):
+    if not compiles(packed.members):
         return
     try:
         kernel = kernel_for(function, packed)

@@ -1,3 +1,21 @@
-"""Matrix functions and factorizations of a batch, each written once as array code."""
+"""Factorizations, matrix functions and statistics of stacks of matrices, on NumPy and CuPy.
+
+Each takes an array of shape (..., m, n). A member that has no answer gets NaN, for itself alone.
+"""
 
 from . import traced  # noqa: F401  (adds to the table of NumPy functions on stand-ins)
+from .public import cond, corrcoef, cov, eigh, expm, logm, pinv, polar, qr, sqrtm, svd
+
+__all__ = [
+    "cond",
+    "corrcoef",
+    "cov",
+    "eigh",
+    "expm",
+    "logm",
+    "pinv",
+    "polar",
+    "qr",
+    "sqrtm",
+    "svd",
+]

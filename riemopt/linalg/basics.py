@@ -38,19 +38,32 @@ def inner(u: Array, v: Array) -> Array:
     return (u.conj() * v).sum().real if isinstance(u, StandIn) else inner_product(u, v)
 
 
+def _sizes(a: Array) -> Array:
+    return np.maximum(abs(a.real), abs(a.imag)) if a.dtype.kind == "c" else abs(a)
+
+
 def largest(a: Array) -> Array:
     """The largest magnitude among each member's real and imaginary parts."""
-    sizes = np.maximum(abs(a.real), abs(a.imag)) if a.dtype.kind == "c" else abs(a)
-    return sizes.max(axis=None if isinstance(a, StandIn) else tuple(range(1, a.ndim)))
+    return _sizes(a).max(axis=None if isinstance(a, StandIn) else tuple(range(1, a.ndim)))
 
 
 def normalized(a: Array) -> Array:
     """`a` scaled so that its largest entry is about 1, unless it is 0."""
-    return scaled(1 / _safe_size(a), a)
+    return scaled(1 / safe_size(a), a)
 
 
-def _safe_size(a: Array) -> Array:
-    return np.minimum(np.maximum(largest(a), tiny(a)), 1 / tiny(a))
+def safe_size(a: Array) -> Array:
+    """`largest(a)`, kept where it can be divided by."""
+    return _divisor(largest(a))
+
+
+def column_sizes(a: Array) -> Array:
+    """`safe_size` of each column, as a row."""
+    return _divisor(_sizes(a).max(axis=-2, keepdims=True))
+
+
+def _divisor(size: Array) -> Array:
+    return np.minimum(np.maximum(size, tiny(size)), 1 / tiny(size))
 
 
 def norm(a: Array) -> Array:
@@ -63,7 +76,7 @@ def norm(a: Array) -> Array:
 
 
 def _scaled_norm(_: Array, a: Array) -> Array:
-    size = _safe_size(a)
+    size = safe_size(a)
     a = scaled(1 / size, a)
     return size * np.sqrt(inner(a, a))
 
@@ -92,18 +105,19 @@ def diagonal(a: Array) -> Array:
     return np.diagonal(a) if isinstance(a, StandIn) else np.diagonal(a, axis1=1, axis2=2)
 
 
-def eye_like(a: Array) -> Array:
-    """The identity with as many columns as `a`."""
-    return constant_like(a, _eye, a.shape[-1], a.dtype)
+def eye_like(a: Array, shape: Shape | None = None) -> Array:
+    """The identity of this shape, or else with as many columns as `a`."""
+    return constant_like(a, _eye, shape or a.shape[-1:], a.dtype)
 
 
-def noise_like(a: Array) -> Array:
-    """One fixed array of a member's shape with entries in (-1, 1), the same on every call."""
-    return constant_like(a, _noise, a.shape if isinstance(a, StandIn) else a.shape[1:], a.dtype)
+def noise_like(a: Array, shape: Shape | None = None) -> Array:
+    """One fixed array with entries in (-1, 1), by default of a member's shape."""
+    shape = shape or (a.shape if isinstance(a, StandIn) else a.shape[1:])
+    return constant_like(a, _noise, shape, a.dtype)
 
 
-def _eye(n: int, dtype: np.dtype) -> np.ndarray:
-    return np.eye(n, dtype=dtype)
+def _eye(shape: Shape, dtype: np.dtype) -> np.ndarray:
+    return np.eye(shape[0], shape[-1], dtype=dtype)
 
 
 def _noise(shape: Shape, dtype: np.dtype) -> np.ndarray:

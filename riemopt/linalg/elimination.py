@@ -8,63 +8,83 @@ import numpy as np
 from ..arrays import Array
 from ..compiler import StandIn, constant_like, fused, while_loop
 from ..trees import Tree
-from .basics import eye_like
+from .basics import adjoint, eye_like
 
 _UNROLLED = 4
 
 
-def _for_each_pivot(step: Callable[[Tree, Any], Tree], state: tuple) -> Tree:
-    """`state = step(state, j)` down the diagonal. In a large kernel j is a value, not an int."""
-    first, n = state[0], state[0].shape[-1]
-    if isinstance(first, StandIn) and n > _UNROLLED:
-        return while_loop(_has_pivots, _next_pivot, (state, first.trace.lift(np.int32(0))), step)[0]
-    for j in range(n):
+def for_each_pivot(step: Callable[[Tree, Any], Tree], state: tuple, count: int = 0) -> Tree:
+    """`state = step(state, j)` for `count` pivots, by default one for each column of `state[0]`.
+
+    In a large kernel j is a value, not an int.
+    """
+    first, count = state[0], count or state[0].shape[-1]
+    if isinstance(first, StandIn) and count > _UNROLLED:
+        start = (state, first.trace.lift(np.int32(0)))
+        return while_loop(_has_pivots, _next_pivot, start, step, count)[0]
+    for j in range(count):
         state = step(state, j)
     return state
 
 
-def _has_pivots(counted: tuple, _: Callable) -> Array:
-    state, j = counted
-    return j < state[0].shape[-1]
+def _has_pivots(counted: tuple, _: Callable, count: int) -> Array:
+    return counted[1] < count
 
 
-def _next_pivot(counted: tuple, step: Callable) -> tuple:
+def _next_pivot(counted: tuple, step: Callable, _: int) -> tuple:
     state, j = counted
     return step(state, j), j + 1
 
 
-def _row_numbers(a: Array) -> Array:
+def row_numbers(a: Array) -> Array:
     return constant_like(a, np.arange, 0, a.shape[-2], 1, np.int32)[..., None]
 
 
-def _row(a: Array, j: Any) -> Array:
+def row_at(a: Array, j: Any) -> Array:
     if isinstance(j, int):
         return a[..., j : j + 1, :]
-    return np.where(_row_numbers(a) == j, a, 0).sum(-2, keepdims=True)
+    return np.where(row_numbers(a) == j, a, 0).sum(-2, keepdims=True)
 
 
-def _column(a: Array, j: Any) -> Array:
+def column_at(a: Array, j: Any) -> Array:
     if isinstance(j, int):
         return a[..., j : j + 1]
-    return np.where(_row_numbers(a.mT).mT == j, a, 0).sum(-1, keepdims=True)
+    return np.where(row_numbers(a.mT).mT == j, a, 0).sum(-1, keepdims=True)
 
 
 def upper_half(a: Array) -> Array:
     """What lies above the diagonal, and half of the diagonal."""
-    rows = _row_numbers(a)
+    rows = row_numbers(a)
     return np.where(rows < rows.mT, a, np.where(rows == rows.mT, 0.5 * a, 0))
 
 
 @fused
 def eliminate(a: Array) -> tuple[Array, Array]:
     """u and the inverse of l, where a = l u and l has a unit diagonal. No rows are exchanged."""
-    return _for_each_pivot(_clear_below, (a, np.zeros_like(a) + eye_like(a)))
+    return for_each_pivot(_clear_below, (a, np.zeros_like(a) + eye_like(a)))
 
 
 def _clear_below(state: tuple, j: Any) -> tuple:
-    column = _column(state[0], j)
-    factors = np.where(_row_numbers(column) > j, column * (1 / _row(column, j)), 0)
-    return tuple(a - factors * _row(a, j) for a in state)
+    column = column_at(state[0], j)
+    factors = np.where(row_numbers(column) > j, column * (1 / row_at(column, j)), 0)
+    return tuple(a - factors * row_at(a, j) for a in state)
+
+
+@fused
+def cholesky_pair(g: Array) -> tuple[Array, Array]:
+    """The upper triangular r with rᴴr = g, and its inverse. NaN unless g is positive definite."""
+    lower, inverse = for_each_pivot(_split_off, (g, np.zeros_like(g) + eye_like(g)))
+    return adjoint(lower), adjoint(inverse)
+
+
+def _split_off(state: tuple, j: Any) -> tuple:
+    """Only the lower triangle is read. Two that differ by rounding would drift apart."""
+    a, inverse = state
+    rows, column = row_numbers(a), column_at(a, j)
+    scale = 1 / np.sqrt(row_at(column, j).real)
+    column, row = np.where(rows >= j, column, 0) * scale, row_at(inverse, j) * scale
+    a = np.where(rows.mT == j, column, a - column * adjoint(column))
+    return a, np.where(rows == j, row, inverse - column * row)
 
 
 def gauss_jordan(a: StandIn, *right: StandIn) -> tuple:
@@ -73,23 +93,23 @@ def gauss_jordan(a: StandIn, *right: StandIn) -> tuple:
     With partial pivoting. It is for kernels, since LAPACK and cuBLAS serve arrays.
     """
     one = np.ones_like(a[:1, :1])
-    _, phase, size, *solved = _for_each_pivot(_clear_column, (a, one, 0 * one.real, *right))
+    _, phase, size, *solved = for_each_pivot(_clear_column, (a, one, 0 * one.real, *right))
     return phase[0, 0], size[0, 0], *solved
 
 
 def _clear_column(state: tuple, j: Any) -> tuple:
     a, phase, size, *right = state
-    rows, column = _row_numbers(a), _column(a, j)
+    rows, column = row_numbers(a), column_at(a, j)
     moduli = np.where(rows >= j, abs(column), -1)
     best = moduli.max(keepdims=True)
     chosen = np.where(moduli < best, len(a), rows.astype(best.dtype)).min().astype(np.int32)
-    pivot = _row(column, chosen)
+    pivot = row_at(column, chosen)
     pivot = np.where(best == 0, 1, pivot)  # the column is clear, and only the answers are spoiled
-    factors = np.where(rows == chosen, _row(column, j), column)
+    factors = np.where(rows == chosen, row_at(column, j), column)
 
     def cleared(b: Array) -> Array:
-        row = _row(b, chosen) / pivot
-        return np.where(rows == j, row, np.where(rows == chosen, _row(b, j), b) - factors * row)
+        row = row_at(b, chosen) / pivot
+        return np.where(rows == j, row, np.where(rows == chosen, row_at(b, j), b) - factors * row)
 
     phase = np.where(best == 0, 0, np.where(chosen == j, phase, -phase) * (pivot / best))
     right = [np.where(best == 0, np.nan, cleared(b)) for b in right]
@@ -121,13 +141,13 @@ def unitary_determinant(q: Array) -> Array:
         return determinant / abs(determinant)
     if isinstance(q, np.ndarray):
         return np.linalg.slogdet(q).sign
-    return _for_each_pivot(_deflate, (q, np.ones_like(q[..., :1, :1])))[1][..., 0, 0]
+    return for_each_pivot(_deflate, (q, np.ones_like(q[..., :1, :1])))[1][..., 0, 0]
 
 
 def _deflate(state: tuple, j: Any) -> tuple:
     q, determinant = state
-    column = _column(q, j)
-    pivot = _row(column, j)
+    column = column_at(q, j)
+    pivot = row_at(column, j)
     size = abs(pivot)
     phase = np.where(size < 1e-18, 1, pivot / size)
-    return q - column * (1 / (pivot + phase)) * _row(q, j), determinant * phase
+    return q - column * (1 / (pivot + phase)) * row_at(q, j), determinant * phase

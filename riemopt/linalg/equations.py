@@ -5,8 +5,19 @@ import math
 import numpy as np
 
 from ..arrays import Array, epsilon
-from ..compiler import StandIn, fused, when, while_loop
-from .basics import adjoint, diagonal, eye_like, gram, inner, largest, nan_unless, scaled, trace
+from ..compiler import StandIn, fused, like_first, primitive, when, while_loop
+from .basics import (
+    adjoint,
+    diagonal,
+    eye_like,
+    gram,
+    inner,
+    largest,
+    nan_unless,
+    safe_size,
+    scaled,
+    trace,
+)
 from .elimination import eliminate, upper_half
 from .solving import inv
 
@@ -63,6 +74,19 @@ def solve_lyapunov(m: Array, e: Array) -> Array:
     state = (2 * (b @ e @ adjoint(b)), c, size, np.zeros_like(size))
     d, _, size, _ = while_loop(_has_terms, _doubled, state)
     return nan_unless(size <= epsilon(m), d)
+
+
+@primitive(like_first)
+def lyapunov(m: Array, e: Array) -> Array:
+    """`solve_lyapunov` for an m of any scale, with a derivative."""
+    shrink = 1 / safe_size(m)
+    return solve_lyapunov(scaled(shrink, m), scaled(shrink, e))
+
+
+@lyapunov.reversed_by
+def _lyapunov_reverse(i: int, g: list, d: tuple, m: Array, e: Array) -> Array:
+    back = lyapunov(adjoint(m), g[0])
+    return back if i else -(back @ adjoint(d[0]) + adjoint(back) @ d[0])
 
 
 def _has_terms(state: tuple) -> Array:

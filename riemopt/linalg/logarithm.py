@@ -20,7 +20,7 @@ from .basics import (
     trace,
 )
 from .elimination import unitary_determinant
-from .polar import polar_factor
+from .polar_factors import polar_factor
 from .series import angle_over_sine
 
 
@@ -33,11 +33,12 @@ def unitary_log(u: Array) -> Array:
     """
     if u.shape[-1] == 3 and u.dtype.kind == "f":
         return _rotation_log(u)
-    root = _unitary_root(u)
+    root = unitary_root(u)
     return skew_part((root - adjoint(root)) @ angle_over_sine(hermitian_part(root)))
 
 
-def _unitary_root(u: Array) -> Array:
+@fused
+def unitary_root(u: Array) -> Array:
     """Newton's iteration r <- polar(r + rᴴu) from r = I: one round, but near a half turn."""
     error = np.ones_like(inner(u, u))
     state = (u, 0.5 * (eye_like(u) + u), error, 0 * error)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..arrays import Array, epsilon, real_dtype
 from ..compiler import fused, while_loop
-from .basics import eye_like, root_bound, scaled
+from .basics import eye_like, norm, root_bound, scaled
 
 
 def polynomials(a: Array, square: Array, *coefficients: Sequence[float]) -> list[Array]:
@@ -37,12 +37,12 @@ def is_single(a: Array) -> bool:
     return epsilon(a) > 1e-10
 
 
-def halvings(size: Array, limit: float) -> tuple[Array, Array]:
+def halvings(size: Array, limit: float, most: float | None = None) -> tuple[Array, Array]:
     """2⁻ʰ and the least h that brings size 2⁻ʰ within the limit.
 
-    The first is NaN for a size so large that no digit of an angle would be left.
+    The first is NaN from the size `most`, by default where no digit of an angle would be left.
     """
-    one = np.where(size * epsilon(size) < 0.01, np.ones_like(size), np.nan)
+    one = np.where(size < (most or 0.01 / epsilon(size)), np.ones_like(size), np.nan)
     return while_loop(_is_large, _halved, (one, np.zeros_like(size)), size / limit)
 
 
@@ -60,10 +60,14 @@ def has_turns_left(state: tuple, *_: object) -> Array:
 
 
 @fused
-def expm(a: Array) -> Array:
-    """The exponential of a skew-Hermitian or otherwise balanced matrix, by scaling and squaring."""
+def exponential(a: Array, most: float | None = None) -> Array:
+    """By scaling and squaring. ‖a²‖ sets the scale, so a lopsided a is not scaled too far.
+
+    By default it is for a skew-Hermitian a, and NaN where the angles have no digit left.
+    """
     square = a @ a
-    scale, count = halvings(root_bound(square), 1.0)
+    bound = root_bound(square) if most is None else np.sqrt(norm(square))
+    scale, count = halvings(bound, 1.0, most)
     taylor = [1 / math.factorial(j) for j in range(13 if is_single(a) else 19)]
     (value,) = polynomials(scaled(scale, a), scaled(scale * scale, square), taylor)
     return while_loop(has_turns_left, _squared, (value, count))[0]

@@ -6,18 +6,24 @@ import numpy as np
 
 from ..compiler import StandIn, over_stacks
 from ..compiler.numpy_api import implements, lifted
+from .eigen import eigh_of_lower
 from .elimination import small_determinant
+from .singular import condition_number, full_svd, singular_values, thin_svd
 from .solving import inv, slogdet, solve
-from .spectral import eigh, mirrored
 
 # NumPy does not export the types of its results.
 _Slogdet, _Eigh = type(np.linalg.slogdet(np.eye(1))), type(np.linalg.eigh(np.eye(1)))
+_Svd = type(np.linalg.svd(np.eye(1)))
+
+
+def _floats(a: StandIn) -> StandIn:
+    return a if a.dtype.kind in "fc" else a.astype(float)
 
 
 def _square(a: StandIn) -> StandIn:
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise np.linalg.LinAlgError(f"the matrix has shape {a.shape}; expected a square one")
-    return a if a.dtype.kind in "fc" else a.astype(float)
+    return _floats(a)
 
 
 @implements("linalg.solve")
@@ -52,9 +58,26 @@ def _det(a: StandIn) -> StandIn:
 @implements("linalg.eigh")
 def _eigh(a: StandIn, UPLO: str = "L") -> Any:
     lower = _square(a) if UPLO.upper() == "L" else _square(a).mT.conj()
-    return _Eigh(*over_stacks(lambda half: eigh(mirrored(half)), (2,), lower))
+    return _Eigh(*over_stacks(eigh_of_lower, (2,), lower))
 
 
 @implements("linalg.eigvalsh")
 def _eigvalsh(a: StandIn, UPLO: str = "L") -> StandIn:
     return _eigh(a, UPLO)[0]
+
+
+@implements("linalg.svd")
+def _svd(a: StandIn, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+    if not compute_uv:
+        return _svdvals(a)
+    return _Svd(*over_stacks(full_svd if full_matrices else thin_svd, (2,), _floats(a)))
+
+
+@implements("linalg.svdvals")
+def _svdvals(x: StandIn) -> StandIn:
+    return over_stacks(singular_values, (2,), _floats(x))
+
+
+@implements("linalg.cond")
+def _cond(x: StandIn) -> StandIn:
+    return over_stacks(condition_number, (2,), _floats(x))

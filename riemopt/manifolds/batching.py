@@ -1,6 +1,6 @@
 """Between users' arrays and a manifold's formulas: checks, batch axes, devices and random draws."""
 
-import contextlib
+import functools
 import math
 from typing import Any
 
@@ -19,14 +19,11 @@ from ..arrays import (
     whole_number,
     working_on,
 )
+from ..chunks import in_chunks, members_in_cache
 from ..compiler import StandIn, compiling, fused, shortcuts
 from ..compiler.fusion import wanted
 from ..compiler.numpy_api import lifted
 from . import traced
-
-_CPU_CHUNK_BYTES = 2**20
-"""Of one argument, so that a formula's temporaries stay in the cache. Large members get more,
-since the loops on their small matrices cost Python's time for each chunk."""
 
 
 def point_dtype(manifold: Any, dtype: np.dtype) -> np.dtype:
@@ -66,8 +63,7 @@ def call(manifold: Any, formula: str, names: str, *given: Any) -> Array:
     except ValueError:
         shapes = ", ".join(f"{name} has shape {a.shape}" for name, a in named)
         raise ValueError(f"{shapes}; expected batch axes that broadcast") from None
-    frequent = key is not None and wanted() is None and shortcuts.is_frequent(key)
-    with working_on(device), compiling(True) if frequent else contextlib.nullcontext():
+    with working_on(device), shortcuts.compiling_if_frequent(key):
         flat = [_one_axis(a.astype(dtype, copy=False), batch, manifold.shape) for a in arrays]
         result = (
             _in_chunks(manifold, formula, flat)
@@ -86,18 +82,9 @@ def _formula(manifold: Any, name: str, *arrays: Array) -> Array:
 
 
 def _in_chunks(manifold: Any, name: str, arrays: list[Array]) -> Array:
-    members = len(arrays[0])
-    member = math.prod(manifold.shape) * arrays[0].itemsize
-    size = max(1, _CPU_CHUNK_BYTES // member, min(32, 4 * _CPU_CHUNK_BYTES // member))
+    size = members_in_cache(math.prod(manifold.shape) * arrays[0].itemsize)
     with compiling(bool(wanted())):
-        first = _formula(manifold, name, *(a[:size] for a in arrays))
-        if members <= size:
-            return first
-        result = np.empty((members, *first.shape[1:]), first.dtype)
-        result[:size] = first
-        for i in range(size, members, size):
-            result[i : i + size] = _formula(manifold, name, *(a[i : i + size] for a in arrays))
-    return result
+        return in_chunks(functools.partial(_formula, manifold, name), arrays, size)
 
 
 def _one_axis(a: Array, batch: Shape, shape: Shape) -> Array:

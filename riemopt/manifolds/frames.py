@@ -10,7 +10,7 @@ import numpy as np
 from ..arrays import Array, Shape
 from ..linalg.basics import adjoint
 from ..linalg.orthonormal import measured
-from ..linalg.polar import orthonormalize, polar_factor, polish
+from ..linalg.polar_factors import orthonormalize, polar_factor, polish
 from .base import Manifold
 from .retractions import RETRACTIONS
 

@@ -6,9 +6,9 @@ from ..arrays import Array
 from ..compiler import when, while_loop
 from ..linalg.basics import adjoint, eye_like, gram, hermitian_part, inner, norm
 from ..linalg.equations import inverse
-from ..linalg.polar import polar_factor, polish
+from ..linalg.polar_factors import polar_factor, polish
 from ..linalg.series import angle_over_sine, cos_and_sinc_of_root, has_turns_left
-from ..linalg.spectral import angle_norm
+from ..linalg.singular import angle_norm
 from .frames import RectangularFrames
 
 

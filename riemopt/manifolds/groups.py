@@ -6,9 +6,9 @@ from ..arrays import Array, Shape
 from ..linalg.basics import adjoint, eye_like, hermitian_part, nan_unless, norm, skew_part
 from ..linalg.elimination import unitary_determinant
 from ..linalg.logarithm import unitary_log
-from ..linalg.polar import polish
-from ..linalg.series import expm
-from ..linalg.spectral import angle_norm
+from ..linalg.polar_factors import polish
+from ..linalg.series import exponential
+from ..linalg.singular import angle_norm
 from .frames import Frames
 
 
@@ -30,7 +30,7 @@ class Group(Frames):
         return hermitian_part(s)
 
     def _exp(self, x: Array, v: Array) -> Array:
-        return self._repair(x @ expm(skew_part(adjoint(x) @ v)))
+        return self._repair(x @ exponential(skew_part(adjoint(x) @ v)))
 
     def _generator(self, x: Array, y: Array) -> Array:
         """A shortest a with x expm(a) = y. Working from y - x makes it exactly 0 at y = x."""
@@ -55,5 +55,5 @@ class Group(Frames):
         return 0.5 * norm(self._generator(x, y))
 
     def _parallel_transport(self, x: Array, direction: Array, v: Array) -> Array:
-        half = expm(0.5 * skew_part(adjoint(x) @ direction))
+        half = exponential(0.5 * skew_part(adjoint(x) @ direction))
         return x @ half @ (adjoint(x) @ v) @ half

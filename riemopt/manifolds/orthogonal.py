@@ -8,10 +8,10 @@ import numpy as np
 from ..arrays import Array, tiny
 from ..compiler import when
 from ..linalg.basics import adjoint, eye_like, hermitian_part, inner, nan_unless, normalized, scaled
+from ..linalg.eigen import top_projector
 from ..linalg.elimination import unitary_determinant
 from ..linalg.logarithm import rotation_angle
-from ..linalg.polar import polar_factor
-from ..linalg.spectral import top_projector
+from ..linalg.polar_factors import polar_factor
 from .groups import Group
 
 

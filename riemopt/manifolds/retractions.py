@@ -10,8 +10,8 @@ from typing import NamedTuple
 from ..arrays import Array
 from ..linalg.basics import adjoint, eye_like, gram, skew_part
 from ..linalg.equations import inverse, solve_lyapunov, solve_triangular_lyapunov
-from ..linalg.polar import polar_factor, polish
-from ..linalg.qr import qr_factor
+from ..linalg.polar_factors import polar_factor, polish
+from ..linalg.qr_factors import qr_factor
 
 
 class Retraction(NamedTuple):

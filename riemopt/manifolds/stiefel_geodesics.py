@@ -23,8 +23,8 @@ from ..linalg.basics import (
     scaled,
     skew_part,
 )
-from ..linalg.polar import polar_factor, polish
-from ..linalg.series import expm, has_turns_left
+from ..linalg.polar_factors import polar_factor, polish
+from ..linalg.series import exponential, has_turns_left
 
 _MOST_SHOTS = 200
 _LONGEST_TRANSPORT = 1000
@@ -40,7 +40,7 @@ def _tangent(x: Array, a: Array) -> Array:
 
 def _flows(x: Array, v: Array) -> tuple[Array, Array]:
     """The matrices to the left and right of x at time 1."""
-    return expm(2 * skew_part(v @ adjoint(x))), expm(-skew_part(adjoint(x) @ v))
+    return exponential(2 * skew_part(v @ adjoint(x))), exponential(-skew_part(adjoint(x) @ v))
 
 
 def _stacked(top: Array, bottom: Array) -> Array:
@@ -61,7 +61,7 @@ def _thin_flow(a: Array, g: Array) -> tuple[Array, Array]:
     """The coefficients of x and v. The blocks are balanced by the length of v."""
     k, length = a.shape[-1], np.maximum(root_bound(g), 1)
     blocks = [_stacked(a, scaled(length, eye_like(a))), _stacked(scaled(-1 / length, g), a)]
-    flow = expm(np.concatenate(blocks, axis=-1))[..., :k] @ expm(-a)
+    flow = exponential(np.concatenate(blocks, axis=-1))[..., :k] @ exponential(-a)
     return flow[..., :k, :], scaled(1 / length, flow[..., k:, :])
 
 

@@ -16,9 +16,9 @@ from ..linalg.basics import (
     scaled,
     trace,
 )
+from ..linalg.eigen import eigh, top_projector
 from ..linalg.elimination import unitary_determinant
-from ..linalg.polar import polar_factor
-from ..linalg.spectral import eigh, top_projector
+from ..linalg.polar_factors import polar_factor
 from .groups import Group
 
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from ..arrays import Array, epsilon
 from ..compiler import fused, when, while_loop
-from .basics import adjoint, diagonal, eye_like, inner, largest, nan_unless, scaled, trace
-from .elimination import eliminate, upper_half
+from .basics import diagonal, eye_like, inner, largest, scaled, trace
+from .elimination import cholesky_pair, upper_half
+from .libraries import guarded
 from .orthonormal import Iterate, by_gram, finished, measured
 
 _FAR = 0.2  # Below this error, first-order steps are sure to converge.
@@ -21,8 +22,8 @@ _STEPS_FROM_COLUMNS = 6
 def qr_factor(a: Array) -> Array:
     """q, for tall or square matrices of full rank."""
     if isinstance(a, np.ndarray):
-        q, r = np.linalg.qr(a)
-        return nan_unless(np.isfinite(largest(a)), q * np.sign(diagonal(r))[..., None, :])
+        q, r = guarded(np.linalg.qr, a, (False, True))
+        return q * np.sign(diagonal(r))[..., None, :]
     return by_gram(a, True, _inverse_cholesky, _general)
 
 
@@ -44,8 +45,7 @@ def _inverse_cholesky(g: Array) -> Array:
 
 
 def _by_elimination(_: Array, g: Array) -> Array:
-    upper, inverse_lower = eliminate(g)
-    return adjoint(inverse_lower) * (1 / np.sqrt(diagonal(upper).real))[..., None, :]
+    return cholesky_pair(g)[1]
 
 
 def _general(a: Array) -> Array:

@@ -1,15 +1,13 @@
-"""Eigenspaces of Hermitian matrices, and angles from singular values."""
+"""Eigenvalues and eigenspaces of Hermitian matrices, and the derivatives of the eigenvalues."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from ..arrays import Array, epsilon, real_dtype
-from ..compiler import StandIn, fused, like_first, primitive, when, while_loop
+from ..compiler import StandIn, fused, like_first, primitive, while_loop
 from ..compiler.derivatives import push_forward
-from ..trees import select
+from . import jacobi
 from .basics import (
     adjoint,
     diagonal,
@@ -23,28 +21,35 @@ from .basics import (
     trace,
 )
 from .elimination import upper_half
-
-_EIGH_ENTRIES = 2**22
-"""Entries for one call of `eigh`, whose workspace on a GPU is many times its input."""
-
-
-def mirrored(a: Array) -> Array:
-    """The Hermitian matrix with the lower triangle of a."""
-    half = upper_half(a.mT)
-    return half.mT + half.conj()
+from .libraries import guarded
 
 
 @primitive(lambda h: [(h.shape[:1], real_dtype(h.dtype)), (h.shape, h.dtype)])
 def eigh(h: Array) -> tuple[Array, Array]:
-    """Ascending eigenvalues, and eigenvectors, by LAPACK or cuSOLVER. A bad member gets NaN."""
-    if isinstance(h, StandIn):
-        h.trace.refuse("it needs an eigendecomposition")
-    finite = np.isfinite(largest(h))
-    size = max(1, _EIGH_ENTRIES // h.shape[-1] ** 2)
-    chunks = [slice(i, i + size) for i in range(0, max(len(h), 1), size)]
-    parts = [np.linalg.eigh(select(finite[chunk], h[chunk], eye_like(h))) for chunk in chunks]
-    values, vectors = (nan_unless(finite, np.concatenate(part)) for part in zip(*parts))
-    return values, vectors
+    """Ascending eigenvalues, and eigenvectors. Only a tiny h can be part of a kernel."""
+    return _decomposed(h, True)
+
+
+def eigenvalues(h: Array) -> Array:
+    return eigh(h)[0] if isinstance(h, StandIn) else _decomposed(h, False)[0]
+
+
+def eigh_of_lower(a: Array) -> tuple[Array, Array]:
+    """For the Hermitian matrix with the lower triangle of a, which is all that `eigh` reads."""
+    if isinstance(a, StandIn) and a.trace.symbolic:  # but its derivative does not know that
+        half = upper_half(a.mT)
+        a = half.mT + half.conj()
+    return eigh(a)
+
+
+@fused
+def _decomposed(h: Array, with_vectors: bool) -> tuple:
+    if not isinstance(h, StandIn):
+        routine = np.linalg.eigh if with_vectors else np.linalg.eigvalsh
+        return guarded(routine, h, (True, False)[: 1 + with_vectors])
+    if len(h) > jacobi.LARGEST:
+        h.trace.refuse(f"it needs the eigenvalues of a matrix of more than {jacobi.LARGEST} rows")
+    return jacobi.jacobi(h)[: 1 + with_vectors]
 
 
 @eigh.reversed_by
@@ -70,34 +75,17 @@ def _assembled_reverse(i: int, g: list, _: tuple, *operands: Array) -> Array:
     return vectors @ (divided_differences(values, weights) * turned) @ adjoint(vectors)
 
 
-def divided_differences(values: Array, weights: Array) -> Array:
-    """(wᵢ - wⱼ) / (vᵢ - vⱼ) off the diagonal, for stand-ins where the weights follow the values.
+def divided_differences(values: Array, weights: Array, sign: int = 1) -> Array:
+    """(wᵢ - sign wⱼ) / (vᵢ - sign vⱼ), or 0 for 0 / 0, for stand-ins where w follows from v.
 
     At a tie it is the limit, which parting the values in any direction shows.
     """
-    way = values.trace.lift(np.arange(len(values), dtype=values.dtype))
+    way = values.trace.lift(np.arange(1, len(values) + 1, dtype=values.dtype))
     (rates,) = push_forward([weights], [values], [way])
-    gaps, rises, parted, limits = (a[:, None] - a for a in (values, weights, way, rates))
+    gaps, rises, parted, limits = (a[:, None] - sign * a for a in (values, weights, way, rates))
     tied = abs(gaps) <= epsilon(values) ** 0.5 * (abs(values)[:, None] + abs(values))
     tied = tied | (abs(gaps) <= 8 * epsilon(values) * largest(values))
     return np.where(tied, limits / np.where(parted == 0, 1, parted), rises / gaps)
-
-
-def angle_norm(
-    cosines: Callable[..., Array], exact: Callable[..., Array], *arguments: Any
-) -> Array:
-    """The 2-norm of the angles whose cosines are the singular values of `cosines(*arguments)`.
-
-    `exact(*arguments)` gives the same. On the CPU, LAPACK's singular values are faster, and they
-    are as good once the norm is above 1: each squared angle is off by about eps.
-    """
-    if not isinstance(arguments[-1], np.ndarray):
-        return exact(*arguments)
-    matrix = cosines(*arguments)
-    finite = np.isfinite(inner(matrix, matrix))
-    values = np.linalg.svdvals(select(finite, matrix, eye_like(matrix)))
-    rough = np.linalg.norm(np.arccos(np.minimum(values, 1)), axis=1)
-    return when(rough < 1, lambda _, *given: exact(*given), rough, *arguments)
 
 
 @fused

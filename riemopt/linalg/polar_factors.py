@@ -10,12 +10,24 @@ import math
 import numpy as np
 
 from ..arrays import Array, epsilon
-from ..compiler import fused, when, while_loop
+from ..compiler import fused, like_first, primitive, when, while_loop
 from ..trees import select
-from .basics import eye_like, inner, largest, nan_unless, noise_like, scaled
+from .basics import (
+    adjoint,
+    eye_like,
+    hermitian_part,
+    inner,
+    largest,
+    noise_like,
+    scaled,
+    skew_part,
+)
+from .equations import lyapunov
+from .libraries import guarded
 from .orthonormal import Iterate, by_gram, finished, measured
+from .solving import inv
 
-_FAR = 0.8  # Above this error a singular value may be near 0, where plain steps are slow.
+FAR = 0.8  # Above this error a singular value may be near 0, where plain steps are slow.
 _LEAST_GUESS = 0.1  # Scaling for less folds the largest singular value so low that it loses digits.
 # In units of n k²: what LAPACK's SVD costs a member beyond that, and what the iteration costs a
 # batch in NumPy's overhead alone.
@@ -29,9 +41,8 @@ def polar_factor(a: Array, least: float = 0.0) -> Array:
     `least` guesses the least singular value. A good guess saves steps, and a bad one costs some.
     """
     if isinstance(a, np.ndarray) and a.size * a.shape[-1] + _SVD_CALL * len(a) < _NUMPY_CALLS:
-        finite = np.isfinite(largest(a))
-        u, _, vh = np.linalg.svd(select(finite, a, np.zeros_like(a)), full_matrices=False)
-        return nan_unless(finite, u @ vh)
+        u, _, vh = guarded(lambda b: np.linalg.svd(b, False), a, (False, True, False))
+        return u @ vh
     return by_gram(a, least > 0, _inverse_root, _general, least)
 
 
@@ -75,7 +86,7 @@ def orthonormalize(y: Array, least: float) -> Array:
 
 def polish(y: Array) -> Array:
     """The polar factor of a `y` whose columns are nearly orthonormal, and NaN for any other."""
-    return finished(measured(y), _half, _FAR)
+    return finished(measured(y), _half, FAR)
 
 
 def _half(excess: Array) -> Array:
@@ -85,22 +96,51 @@ def _half(excess: Array) -> Array:
 def _iterated(start: Iterate, least: float, metric: Array | None) -> Array:
     high = np.sqrt(1 + np.sqrt(start.error))
     state = (start, least / high, high, np.zeros_like(high))
-    return finished(while_loop(_is_far, _scaled_step, state, metric)[0], _half, _FAR, metric)
+    return finished(while_loop(_is_far, _scaled_step, state, metric)[0], _half, FAR, metric)
 
 
 def _is_far(state: tuple, metric: Array | None) -> Array:
     now, _, _, count = state
     most = 20 - 1.5 * math.log2(epsilon(count)) if metric is None else 6
-    return (now.error > _FAR) & (count < most)
+    return (now.error > FAR) & (count < most)
 
 
 def _scaled_step(state: tuple, metric: Array | None) -> tuple:
-    """The step that best lifts singular values in [low, 1] * high (Chen and Chow, 2014)."""
     (y, excess, error), low, high, count = state
-    disproved = error * (high <= 1) > y.shape[-1] * (1 - low * low) ** 2
+    factor, low = lifting_step(excess, error, low, high, high <= 1)
+    return measured(y @ factor, metric), low, np.ones_like(high), count + 1
+
+
+def lifting_step(
+    excess: Array, error: Array, low: Array, high: Array, doubtful: Array
+) -> tuple[Array, Array]:
+    """The factor that best lifts singular values in [low, 1] * high (Chen and Chow, 2014), and the
+    next low. A `doubtful` low is dropped if the error is too large for it."""
+    disproved = error * doubtful > excess.shape[-1] * (1 - low * low) ** 2
     low = np.maximum(np.where(disproved, 0, low), _LEAST_GUESS)
     gain = np.sqrt(3 / (1 + low + low * low))
     linear, cubic = 1.5 * gain / high, 0.5 * (gain / high) ** 3
-    y = y @ (scaled(linear - cubic, eye_like(y)) - scaled(cubic, excess))
-    low = gain * low * (1.5 - 0.5 * (gain * low) ** 2)
-    return measured(y, metric), low, np.ones_like(high), count + 1
+    factor = scaled(linear - cubic, eye_like(excess)) - scaled(cubic, excess)
+    return factor, gain * low * (1.5 - 0.5 * (gain * low) ** 2)
+
+
+@fused
+def polar(a: Array) -> tuple[Array, Array]:
+    """u and p with a = u p, for any shape."""
+    u = adjoint(unitary_factor(adjoint(a))) if a.shape[-2] < a.shape[-1] else unitary_factor(a)
+    return u, hermitian_part(adjoint(u) @ a)
+
+
+@primitive(like_first)
+def unitary_factor(a: Array) -> Array:
+    """`polar_factor`, with a derivative."""
+    return polar_factor(a)
+
+
+@unitary_factor.reversed_by
+def _unitary_factor_reverse(i: int, g: list, factor: tuple, a: Array) -> Array:
+    """It turns by x, where p x + x p is twice the skew part of uᴴg, and tilts out of its span."""
+    u = factor[0]
+    p, inside = hermitian_part(adjoint(u) @ a), adjoint(u) @ g[0]
+    turn = u @ lyapunov(p, 2 * skew_part(inside))
+    return turn if len(a) == len(p) else turn + (g[0] - u @ inside) @ inv(p)
