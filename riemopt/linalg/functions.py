@@ -45,14 +45,24 @@ _LOG = _Routes(
 )
 
 
-@fused
 def _routed(a: Array, routes: _Routes) -> Array:
-    """Each member takes the fastest route that its structure allows."""
+    """Each member takes the fastest route that its structure allows.
+
+    For a tiny complex member, one route fits in a thread but all three do not.
+    """
+    apart = a.dtype.kind == "c" and a.shape[-1] <= 4
+    return (_by_structure if apart else _in_one_kernel)(a, routes)
+
+
+def _by_structure(a: Array, routes: _Routes) -> Array:
     hermitian, unitary, finite = _structure(a)
     f = when(hermitian, _of_hermitian, np.full_like(a, np.nan), a, routes)
     f = when(unitary, _of_unitary, f, a, routes)
     pending = np.isnan(largest(f)) if a.dtype.kind == "c" else ~hermitian & ~unitary
     return when(pending & finite, _of_general, f, a, hermitian, routes)
+
+
+_in_one_kernel = fused(_by_structure)
 
 
 @fused
@@ -64,6 +74,7 @@ def _structure(a: Array) -> tuple[Array, Array, Array]:
     return hermitian, unitary & ~hermitian, np.isfinite(size)
 
 
+@fused
 def _of_hermitian(_: Array, a: Array, routes: _Routes) -> Array:
     if not isinstance(a, np.ndarray):
         return routes.definite(hermitian_part(a))
@@ -76,6 +87,7 @@ def _of_unitary(_: Array, a: Array, routes: _Routes) -> Array:
     return routes.unitary(a)
 
 
+@fused
 def _of_general(f: Array, a: Array, hermitian: Array, routes: _Routes) -> Array:
     """A complex eigenvalue on the negative axis counts as above it, so a is turned away from it."""
     if a.dtype.kind != "c":
