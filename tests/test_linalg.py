@@ -122,6 +122,19 @@ def test_roots_of_singular_and_negative_matrices(dtype, rng, run):
         assert_close(run(function, dtype, a[3:] + 0j), right(a[3:] + 0j), 30 * eps**0.75)
 
 
+@pytest.mark.parametrize("field", ["real", "complex"])
+def test_eigh_of_values_that_single_precision_cannot_part(field, rng, run):
+    gaps = np.array([1, 1e-4, 1e-7, 1e-11, 0])[:, None]
+    values = np.sort(np.hstack([1 + gaps * np.arange(3), rng.normal(size=(5, 6))]))
+    q = svd_polar(gaussian(rng, field, 5, 9, 9))
+    a = q * values[:, None] @ adjoint(q)
+    w, v = run(linalg.eigh, "float64", a)
+    assert (np.diff(w) >= 0).all()
+    assert_close(w, values, 1e-14)
+    assert_close(a @ v, v * w[:, None], 2e-14)
+    assert_orthonormal(v, 1e-14)
+
+
 def test_an_ill_conditioned_definite_matrix(rng, run):
     q = svd_polar(gaussian(rng, "real", 5, 5))
     a = q * np.geomspace(1e-10, 1, 5) @ q.T

@@ -25,11 +25,14 @@ def source_for(graph: Graph, signature: Sequence[tuple]) -> Source:
     largest = max(nodes, key=lambda node: (padded_entries(node.shape), node.dtype.itemsize))
     shape, entries = largest.shape, padded_entries(largest.shape)
     long = entries > _STRIPS_FROM_ENTRIES and max(shape) > 128
-    # A tall point that would crowd the registers does better in strips too.
-    heavy = entries * largest.dtype.itemsize >= _STRIPS_FROM_BYTES and shape == typical_shape(graph)
-    heavy = heavy and len(shape) == 2 and padded(shape[0]) > padded(shape[1])
+    iterates = any(node.op == "loop" for node in nodes)
+    # A tall array that would crowd the registers does better in strips too, unless it is data
+    # that a loop reads again and again.
+    heavy = len(shape) == 2 and padded(shape[0]) > padded(shape[1])
+    heavy &= entries * largest.dtype.itemsize >= _STRIPS_FROM_BYTES
+    heavy &= shape == typical_shape(graph) or not iterates
     # More warps pay for work on the chip, but not for a mere pass over memory.
-    streams = long and all(node.op != "loop" for node in nodes)
+    streams = long and not iterates
     graph = in_real_arithmetic(graph, math.inf if streams else _WHOLE_PRODUCTS_FROM)
     with contextlib.suppress(Unsupported):
         return (Strips if long or heavy else Threads)(graph).source(graph, signature)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..arrays import Array, epsilon, real_dtype
-from ..compiler import StandIn, fused, like_first, primitive, while_loop
+from ..compiler import StandIn, fused, like_first, primitive, when, while_loop
 from ..compiler.derivatives import push_forward
 from . import jacobi
 from .basics import (
@@ -20,8 +20,11 @@ from .basics import (
     scaled,
     trace,
 )
-from .elimination import upper_half
-from .libraries import guarded
+from .libraries import guarded, prefers_library
+from .refinement import in_single_precision, mirrored, refined
+from .series import is_single
+
+_LARGEST_REFINED = 64
 
 
 @primitive(lambda h: [(h.shape[:1], real_dtype(h.dtype)), (h.shape, h.dtype)])
@@ -37,19 +40,25 @@ def eigenvalues(h: Array) -> Array:
 def eigh_of_lower(a: Array) -> tuple[Array, Array]:
     """For the Hermitian matrix with the lower triangle of a, which is all that `eigh` reads."""
     if isinstance(a, StandIn) and a.trace.symbolic:  # but its derivative does not know that
-        half = upper_half(a.mT)
-        a = half.mT + half.conj()
+        a = mirrored(a)
     return eigh(a)
 
 
 @fused
 def _decomposed(h: Array, with_vectors: bool) -> tuple:
-    if not isinstance(h, StandIn):
-        routine = np.linalg.eigh if with_vectors else np.linalg.eigvalsh
-        return guarded(routine, h, (True, False)[: 1 + with_vectors])
-    if len(h) > jacobi.LARGEST:
-        h.trace.refuse(f"it needs the eigenvalues of a matrix of more than {jacobi.LARGEST} rows")
-    return jacobi.jacobi(h)[: 1 + with_vectors]
+    if isinstance(h, StandIn):
+        if len(h) > jacobi.LARGEST:
+            h.trace.refuse(f"it needs the eigenvalues of a matrix of over {jacobi.LARGEST} rows")
+        return jacobi.jacobi(h)[: 1 + with_vectors]
+    if is_single(h) or h.shape[-1] > _LARGEST_REFINED or prefers_library(h, math.inf):
+        return _by_library(None, h, with_vectors)
+    values, vectors, fine = refined(h, _by_library(None, in_single_precision(h), True)[1])
+    return when(~fine, _by_library, (values, vectors)[: 1 + with_vectors], h, with_vectors)
+
+
+def _by_library(_: object, h: Array, with_vectors: bool) -> tuple:
+    routine = np.linalg.eigh if with_vectors else np.linalg.eigvalsh
+    return guarded(routine, h, (True, False)[: 1 + with_vectors])
 
 
 @eigh.reversed_by

@@ -19,12 +19,12 @@ _STEPS_FROM_COLUMNS = 6
 
 
 @fused
-def qr_factor(a: Array) -> Array:
-    """q, for tall or square matrices of full rank."""
+def qr_factor(a: Array, hopeful: bool = True) -> Array:
+    """q, for tall or square matrices of full rank. `hopeful` says that a is likely benign."""
     if isinstance(a, np.ndarray):
         q, r = guarded(np.linalg.qr, a, (False, True))
         return q * np.sign(diagonal(r))[..., None, :]
-    return by_gram(a, True, _inverse_cholesky, _general)
+    return by_gram(a, hopeful, _inverse_cholesky, _general)
 
 
 @fused

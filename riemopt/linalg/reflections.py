@@ -6,7 +6,7 @@ import numpy as np
 
 from ..arrays import Array, epsilon, tiny
 from ..compiler import StandIn, fused, primitive, when
-from .basics import adjoint, column_sizes, diagonal, eye_like, largest
+from .basics import adjoint, column_sizes, diagonal, eye_like, inner
 from .elimination import column_at, for_each_pivot, row_at, row_numbers
 from .libraries import guarded, prefers_library
 from .qr_factors import qr_factor
@@ -27,7 +27,7 @@ def _qr(a: Array) -> tuple[Array, Array]:
     if isinstance(a, StandIn) and (n < _PRODUCTS_FROM_COLUMNS or 2 * m < 3 * n):
         return _by_reflections(None, a)
     unit = _with_unit_columns(a)
-    q = qr_factor(unit if m >= n else unit[..., :m])
+    q = qr_factor(unit if m >= n else unit[..., :m], False)
     r, fine = _triangle(q, a)
     return when(~fine, _by_reflections, (q, r), a)
 
@@ -46,7 +46,9 @@ def _upper(r: Array) -> Array:
 @fused
 def _triangle(q: Array, a: Array) -> tuple[Array, Array]:
     r = _upper(adjoint(q) @ a)
-    return r, largest((a - q @ r) * (1 / column_sizes(a))) <= 24 * epsilon(a)
+    scales = 1 / column_sizes(a)
+    miss, unit = (a - q @ r) * scales, a * scales
+    return r, inner(miss, miss) <= (16 * epsilon(a)) ** 2 * inner(unit, unit)
 
 
 def _by_reflections(_: Any, a: Array) -> tuple[Array, Array]:
