@@ -44,6 +44,8 @@ def device_of(a: Array) -> int:
         return CPU
     if is_cupy(a):
         return a.device.id
+    if isinstance(a, tuple):
+        return device_of(a[0])
     return a.data.device.id if is_sparse(a) and is_cupy(getattr(a, "data", None)) else CPU
 
 
@@ -91,11 +93,13 @@ def working_on(device: int) -> contextlib.AbstractContextManager[Any]:
 
 
 def to_host(a: Array) -> Array:
-    return a if device_of(a) == CPU else a.get()
+    return to_device(a, CPU)
 
 
 def to_device(a: Array, device: int) -> Array:
-    """A dense or sparse array on `device`, which must be current. No copy if it is there."""
+    """Dense or sparse arrays on `device`, which must be current. No copy if they are there."""
+    if isinstance(a, tuple):
+        return tuple.__new__(type(a), [to_device(part, device) for part in a])
     if device_of(a) == device:
         return a
     if device == CPU:

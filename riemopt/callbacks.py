@@ -2,14 +2,15 @@
 
 import contextlib
 import functools
+import operator
 import traceback
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from .arrays import Array, device_of, is_dense, namespace, real_dtype, to_device, to_host
+from .arrays import Array, device_of, is_dense, is_sparse, namespace, to_device, to_host
 from .compiler import Opaque, StandIn
 from .compiler.calls import describe_place
 from .compiler.checked import Recording, checked, record
@@ -20,6 +21,8 @@ from .compiler.simplify import Simplifier
 from .compiler.tracer import Untraceable
 from .objective import HessianSource, Objective
 from .problem import Problem
+from .slots import Named, Slot, structured
+from .trees import Tree, count_of, leaves, map_leaves, put, rebuilt, take
 
 _SAMPLED_MEMBERS = 4
 _COUNTED = {"cost": 0, "egrad": 1, "grad": 1, "ehess": 2, "hess": 2}
@@ -40,7 +43,8 @@ class Callbacks:
             for names in (("egrad", "grad"), ("ehess", "hess") * second_order)
         )
         self.has_gradient = bool(gradient)
-        self.hessian_source: Any = hessian[0] if hessian else "differences"
+        source = "hess" if hessian and problem.manifold._is_factored else "".join(hessian)
+        self.hessian_source: Any = source or "differences"
         self.programs = [
             ("cost", *gradient),
             gradient,
@@ -50,30 +54,66 @@ class Callbacks:
         """The given callbacks that each of the objective's programs calls."""
         self.names = [*self.programs[0], *self.programs[2], *self.programs[3]]
 
-    def call(self, name: str, x: Array, v: Array, rest: Sequence[Any]) -> Array:
-        """One callback's answer, checked, in the dtype and on the device of x."""
+    def call(self, name: str, x: Tree, v: Tree, rest: Sequence[Any]) -> Tree:
+        """One callback's answer, in the form that solvers take."""
+        m, answer = self.problem.manifold, self._answer(name, x, v, rest)
+        if name == "grad" and not m._is_embedded:
+            return self._formula(m._lower, x, answer)
+        if name == "egrad" and m._is_factored:
+            return self._formula(lambda x, e: m._lower(x, m._gradient(x, e)[0]), x, answer)
+        if name == "ehess" and m._is_factored:
+            trees = (x, self._answer("egrad", x, v, rest), answer, v)
+            return self._formula(
+                lambda x, e, h, v: m._hessian(x, m._gradient(x, e)[1], h, v), *trees
+            )
+        return answer
+
+    def _formula(self, formula: Callable[..., Tree], *trees: Tree) -> Tree:
+        """A manifold's formula, which on real arrays needs a batch axis."""
+        if self.problem.batched or isinstance(leaves(trees)[0], StandIn):
+            return formula(*trees)
+        batched = map_leaves(lambda a: a if is_sparse(a) else a[None], trees)
+        return map_leaves(lambda a: a[0], formula(*batched))
+
+    def _answer(self, name: str, x: Tree, v: Tree, rest: Sequence[Any]) -> Tree:
+        """Checked, and in the precision and on the device of x."""
+        m, like = self.problem.manifold, leaves(x)[0]
         answer = getattr(self.problem, name)(*((x,) if name in self.programs[0] else (x, v)), *rest)
-        shape = x.shape[: self.problem.batched] if name == "cost" else x.shape
-        if isinstance(x, StandIn):
-            answer = x.trace.lift(answer)
-        elif type(answer) is not type(x):
-            answer = to_device(answer if is_dense(answer) else np.asarray(answer), device_of(x))
-        dtype = real_dtype(x.dtype) if name == "cost" else x.dtype
+        form = m._ambient_slots if name in ("egrad", "ehess") else m._tangent_slots
+        form = Slot((), "real") if name == "cost" else form
+        return map_leaves(
+            functools.partial(self._checked, like), form, structured(form, name, answer)
+        )
+
+    def _checked(self, like: Array, slot: Slot, given: Named) -> Array:
+        name, answer, batched = given.name, given.value, self.problem.batched
+        if isinstance(like, StandIn):
+            answer = like.trace.lift(answer)
+        elif type(answer) is not type(like):
+            kept = is_dense(answer) or (is_sparse(answer) and self.problem.manifold._is_factored)
+            answer = to_device(answer if kept else np.asarray(answer), device_of(like))
+        shape, dtype = like.shape[:batched] + slot.shape, slot.dtype_like(like.dtype)
         if answer.dtype.kind not in "biuf" + dtype.kind:
             expected = "numbers" if dtype.kind == "c" else "real numbers"
             raise TypeError(f"{name} returned dtype {answer.dtype}; expected {expected}")
         if answer.shape != shape:
-            hint = ", one number for each member" if self.problem.batched and name == "cost" else ""
+            hint = ", one number for each member" if batched and name == "cost" else ""
             raise ValueError(f"{name} returned shape {answer.shape}; expected {shape}{hint}")
         return answer if answer.dtype == dtype else answer.astype(dtype)
 
-    def call_all(self, x: Array, v: Array, *rest: Any) -> tuple[Array, ...]:
-        return tuple([self.call(name, x, v, rest) for name in self.names])
+    def _variables(self, arrays: Sequence[Array]) -> tuple[Tree, Tree, Sequence[Any]]:
+        """x, v and the rest, from a graph's arguments."""
+        forms = (self.problem.manifold._point_slots,) * 2
+        return *rebuilt(forms, arrays), arrays[len(leaves(forms)) :]  # type: ignore[return-value]
+
+    def call_all(self, *arguments: Any) -> tuple[Array, ...]:
+        x, v, rest = self._variables(arguments)
+        return tuple([a for name in self.names for a in leaves(self.call(name, x, v, rest))])
 
     def record(self, dtype: np.dtype) -> Recording:
         """Raises `Untraceable` for any failure, since real arrays may not cause it."""
-        problem = self.problem
-        specs = [(problem.manifold.shape, dtype)] * 2
+        problem, m = self.problem, self.problem.manifold
+        specs = [(s.shape, s.dtype_like(dtype)) for s in leaves((m._point_slots, m._tangent_slots))]
         specs += [(a.shape[1:], a.dtype) for a in problem.data]
         try:
             return record(self.call_all, specs, problem.shared)
@@ -86,14 +126,15 @@ class Callbacks:
 
         def samples() -> Iterator[list[Array]]:
             # Away from the start, where a gradient may vanish and so hide a difference.
-            for i in np.linspace(0, len(x0) - 1, min(len(x0), _SAMPLED_MEMBERS), dtype=int):
-                host = to_host(x0[i])
+            members = count_of(x0)
+            for i in np.linspace(0, members - 1, min(members, _SAMPLED_MEMBERS), dtype=int):
+                host = to_host(map_leaves(operator.itemgetter(i), x0))
                 v = manifold.random_tangent(host, rng=0)
-                moved = [manifold.retract(host, 0.01 * v), v]
+                moved = leaves((manifold.retract(host, 0.01 * v), v))
                 yield [to_device(a, device_of(x0)) for a in moved] + [a[i, ...] for a in data]
 
         identity = tuple([_identity(getattr(self.problem, name)) for name in self.names])
-        key = (*self.names, *identity, self.second_order)
+        key = (*self.names, *identity, self.second_order, manifold._is_factored and manifold)
         source, programs, prelude = checked(recording, key, samples, self._derived)
         arguments = [a if a.strides[0] else a[:1] for a in data]
         arguments += recording.arguments(device_of(x0))
@@ -104,21 +145,22 @@ class Callbacks:
 
         A missing Hessian is the derivative of the gradient in use, so the two always agree.
         """
-        trace = Simplifier(variables=2, quadratic=not self.has_gradient)
-        arguments, outputs = trace.adopt(graph)
-        x, v, given = arguments[0], arguments[1], dict(zip(self.names, outputs))
-        cost, source = given["cost"], self.hessian_source
+        m, count = self.problem.manifold, len(leaves(self.problem.manifold._point_slots))
+        trace = Simplifier(variables=2 * count, quadratic=not self.has_gradient)
+        arguments, (cost, *outputs) = trace.adopt(graph)
+        x, v = ([arguments[i] for i in range(start, start + count)] for start in (0, count))
+        rest, source = iter(outputs), self.hessian_source
         gradient, hessian, preconditioner = (
-            [given[n] for n in names] for names in self.programs[1:]
+            [next(rest) for _ in range(count * len(names))] for names in self.programs[1:]
         )
-        gradient = gradient or pull_back([cost], [trace.number(1, cost.dtype)], [x])
-        if self.second_order and not hessian:
+        if not gradient:
+            parts = pull_back([cost], [trace.number(1, cost.dtype)], x)
+            gradient = leaves(m._egrad_from_parts(*self._variables(x + parts)[:2]))
+        if self.second_order and not hessian and not m._is_factored:
             with contextlib.suppress(NoDerivative):
                 # The Jacobian of a true gradient is its own transpose.
                 hessian = (
-                    push_forward(gradient, [x], [v])
-                    if self.has_gradient
-                    else pull_back(gradient, [v], [x])
+                    push_forward(gradient, x, v) if self.has_gradient else pull_back(gradient, v, x)
                 )
                 source = "ehess"
         prelude, graphs = hoisted(trace, [[cost, *gradient], gradient, hessian, preconditioner])
@@ -156,7 +198,7 @@ class Caller:
     def rehearse(self, x: Array, data: Sequence[Array]) -> None:
         """Call each callback on one member, so that a fault in it is raised as its own error."""
         for name in self._callbacks.names:
-            self._loop(name, x[:1], x[:1] * 0, data)
+            self._loop(name, take(x, slice(1)), self._filled("grad", x, 0), data)
 
     def counts(self) -> Array:
         """Cost, gradient and Hessian calls, of shape (3, members)."""
@@ -177,22 +219,37 @@ class Caller:
         for name in names:
             if name in _COUNTED:
                 self._pending[_COUNTED[name]] += 1
+            if name == "ehess" and self._callbacks.problem.manifold._is_factored:
+                self._pending[_COUNTED["egrad"]] += 1
             answers.append(call(name, x, v, data))
         return tuple(answers)
 
     def _batch(self, name: str, x: Array, v: Array, data: Sequence[Array]) -> Array:
         return self._callbacks.call(name, x, v, (*data, *self._shared))
 
-    def _loop(self, name: str, x: Array, v: Array, data: Sequence[Array]) -> Array:
-        xp = namespace(self._device)
-        shape, dtype = (x.shape[:1], real_dtype(x.dtype)) if name == "cost" else (x.shape, x.dtype)
-        answers = xp.full(shape, np.nan, dtype)
-        for i in range(len(x)):
-            own = [a[i].copy() for a in (x, v, *data)]  # the callback may write to its arguments
+    def _filled(self, name: str, x: Tree, value: float) -> Tree:
+        """Arrays for all members' answers to this callback."""
+        form = (
+            Slot((), "real") if name == "cost" else self._callbacks.problem.manifold._tangent_slots
+        )
+        xp, members = namespace(self._device), count_of(x)
+        return map_leaves(
+            lambda s: xp.full((members, *s.shape), value, s.dtype_like(x.dtype)), form
+        )
+
+    def _loop(self, name: str, x: Tree, v: Tree, data: Sequence[Array]) -> Tree:
+        answers, given = self._filled(name, x, np.nan), (x, v, *data)
+        for i in range(count_of(x)):
+            # Copies, since the callback may write to its arguments.
+            own = map_leaves(lambda a, i=i: a[i].copy(), given)
             try:
-                answers[i] = self._callbacks.call(name, own[0], own[1], (*own[2:], *self._shared))
+                put(
+                    answers,
+                    i,
+                    self._callbacks.call(name, own[0], own[1], (*own[2:], *self._shared)),
+                )
             except (ValueError, ArithmeticError):
-                if all(xp.isfinite(a[i]).all() for a in (x, v, *data)):
+                if all(np.isfinite(a[i]).all() for a in leaves(given)):
                     raise  # otherwise it only refused a bad member, which must not stop the rest
         return answers
 

@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .arrays import Array, device_of, epsilon, to_host, working_on
+from .linalg.basics import inner, largest, norm, scaled
 from .manifolds import Manifold
+from .manifolds.batching import gaussian
+from .trees import Tree, copied, leaves, map_arrays
 
 _MEMBERS = 8
 
@@ -48,24 +51,37 @@ class ManifoldReport:
 
 
 class _Sample:
-    """Random points x and unit tangents u and v there, and the ways to compare results."""
+    """Random points x and tangents u and v there, and the ways to compare results.
+
+    The tangents have length 1, or less where the manifold ends nearby.
+    """
 
     def __init__(self, m: Manifold, rng: Any, dtype: Any, device: str) -> None:
         self.m, self.rng = m, np.random.default_rng(rng)
-        self.x = m.random_point(_MEMBERS, rng=self.rng, dtype=dtype, device=device)
-        self.u, self.v = (m.random_tangent(self.x, rng=self.rng) for _ in range(2))
-        self.length = float(m.dim > 0)
-        self.ambient = self.x + m.random_point(_MEMBERS, rng=self.rng, dtype=dtype, device=device)
-        self.h = epsilon(self.x) ** (1 / 3)
+        self.x = x = m.random_point(_MEMBERS, rng=self.rng, dtype=dtype, device=device)
+        with working_on(device_of(x)):
+            scale = np.minimum(np.ones_like(largest(x)), 0.25 * m._room(x))
+            self.u, self.v = (scaled(scale, m.random_tangent(x, rng=self.rng)) for _ in range(2))
+            self.length = scale * (m.dim > 0)
+            noise = gaussian(m._ambient_slots, (_MEMBERS,), x.dtype, device_of(x), self.rng)
+            self.ambient = m._as_ambient(x) + scaled(1 / norm(noise), noise)
+        self.h = epsilon(x) ** (1 / 3)
 
-    def velocity(self, curve: Callable[[float], Array], at: float = 0.0) -> Array:
+    def velocity(self, curve: Callable[[float], Tree], at: float = 0.0) -> Tree:
         return (curve(at + self.h) - curve(at - self.h)) / (2 * self.h)
 
-    def off(self, y: Array) -> Array:
+    def off(self, y: Tree) -> Array:
         return ~self.m.contains(y)
 
-    def normal(self, y: Array, w: Array) -> Array:
-        return self.m.project(y, w) - w
+    def apart(self, y: Tree, z: Tree) -> Tree:
+        return self.m._as_ambient(y) - self.m._as_ambient(z)
+
+    def normal(self, y: Tree, w: Tree) -> Tree:
+        return self.m.project(y, self.m._as_ambient(y, w)) - w
+
+
+def _at(tree: Tree, key: Any) -> Tree:
+    return map_arrays(lambda a: a[key], tree)
 
 
 _Errors = Callable[[Manifold, _Sample], list[Array]]
@@ -79,22 +95,26 @@ def _law(statement: str, differences: bool = False) -> Callable[[_Errors], None]
 
 @_law("random points are on the manifold, and are their own nearest points")
 def _points(m: Manifold, s: _Sample) -> list[Array]:
-    return [s.off(s.x), m.nearest_point(s.x) - s.x, s.off(m.nearest_point(s.x + 0.1 * s.ambient))]
+    again, other = (m.nearest_point(m._as_ambient(s.x) + t * s.ambient) for t in (0, 0.1))
+    return [s.off(s.x), s.apart(again, s.x), s.off(other)]
 
 
 @_law("project is linear, fixes tangent vectors and is orthogonal")
 def _projection(m: Manifold, s: _Sample) -> list[Array]:
     w = m.project(s.x, s.ambient)
-    linear = m.project(s.x, s.ambient - 2 * s.v) - (w - 2 * s.v)
-    return [s.normal(s.x, w), s.normal(s.x, s.v), linear, m.inner(s.x, s.ambient - w, s.u)]
+    linear = m.project(s.x, s.ambient - 2 * m._as_ambient(s.x, s.v)) - (w - 2 * s.v)
+    rest = s.ambient - m._as_ambient(s.x, w)
+    across = inner(rest, m._as_ambient(s.x, s.u)) if m._is_factored else m.inner(s.x, rest, s.u)
+    return [s.normal(s.x, w), s.normal(s.x, s.v), linear, across]
 
 
 @_law("tangent vectors span dim dimensions")
 def _dimension(m: Manifold, s: _Sample) -> list[Array]:
     if m.dim > 1000:
         raise NotImplementedError  # the rank would take too long
-    x = np.broadcast_to(s.x[0], (m.dim + 10, *m.shape))
-    rows = to_host(m.random_tangent(x, rng=s.rng)).reshape(len(x), -1)
+    x = map_arrays(lambda a: np.broadcast_to(a[0], (m.dim + 10, *a.shape[1:])), s.x)
+    parts = leaves(to_host(m.random_tangent(x, rng=s.rng)))
+    rows = np.hstack([a.reshape(len(a), -1) for a in parts])
     rank = np.linalg.matrix_rank(np.hstack([rows.real, rows.imag]), tol=s.h / (1 + m.dim) ** 0.5)
     return [np.array(rank - m.dim)]
 
@@ -102,12 +122,13 @@ def _dimension(m: Manifold, s: _Sample) -> list[Array]:
 @_law("inner is symmetric and bilinear, and norm is its root")
 def _metric(m: Manifold, s: _Sample) -> list[Array]:
     uv = m.inner(s.x, s.u, s.v)
-    bilinear = m.inner(s.x, 2 * s.v + s.u, s.u) - 2 * uv - s.length
-    return [bilinear, m.norm(s.x, 3 * s.v) - 3 * s.length, m.inner(s.x, s.v, s.v) - s.length]
+    bilinear = m.inner(s.x, 2 * s.v + s.u, s.u) - 2 * uv - s.length**2
+    return [bilinear, m.norm(s.x, 3 * s.v) - 3 * s.length, m.inner(s.x, s.v, s.v) - s.length**2]
 
 
 def _first_order(move: Callable[[Array, Array], Array], s: _Sample) -> list[Array]:
-    return [move(s.x, 0 * s.v) - s.x, s.velocity(lambda t: move(s.x, t * s.v)) - s.v]
+    velocity = s.velocity(lambda t: s.m._as_ambient(move(s.x, t * s.v)))
+    return [s.apart(move(s.x, 0 * s.v), s.x), velocity - s.m._as_ambient(s.x, s.v)]
 
 
 @_law("retract stays on the manifold, and leaves x with velocity v", differences=True)
@@ -163,29 +184,32 @@ def _parallel(m: Manifold, s: _Sample) -> list[Array]:
 
 @_law("the Hessian is the derivative of the gradient", differences=True)
 def _hessian(m: Manifold, s: _Sample) -> list[Array]:
-    """For the cost whose Euclidean gradient is x along the curve, plus a constant normal part."""
-    normal = s.ambient - m.project(s.x, s.ambient)
-    bend = m._gradient(s.x, s.x + normal)[1]
+    """For the cost whose Euclidean gradient is the point plus a constant."""
+    bend = m._gradient(s.x, m._as_ambient(s.x) + s.ambient)[1]
 
-    def gradient(t: float) -> Array:
+    def gradient(t: float) -> Tree:
         y = m.retract(s.x, t * s.v)
-        return m._gradient(y, y + normal)[0]
+        return m.transport(y, s.x, m._gradient(y, m._as_ambient(y) + s.ambient)[0])
 
-    return [m._hessian(s.x, bend, s.v, s.v) - m.project(s.x, s.velocity(gradient))]
+    size = 1 + m.norm(s.x, gradient(0))
+    return [
+        scaled(1 / size, m._hessian(s.x, bend, m._as_ambient(s.x, s.v), s.v) - s.velocity(gradient))
+    ]
 
 
 @_law("a batch equals its members alone, keeps its dtype and is not harmed by a NaN member")
 def _batches(m: Manifold, s: _Sample) -> list[Array]:
-    spoiled = s.v.copy()
-    spoiled[0] = np.nan
+    spoiled = copied(s.v)
+    map_arrays(lambda a: a[:1].fill(np.nan), spoiled)
     y, clean = m.retract(s.x, spoiled), m.retract(s.x, s.v)
-    flags = [y.dtype != s.x.dtype, not np.isnan(y[0]).any(), bool(m.contains(y)[0])]
-    crossed = m.retract(s.x[:, None], s.v[:2])[1, 1]
+    flags = [y.dtype != s.x.dtype, not np.isnan(largest(y)[0]), bool(m.contains(y)[0])]
+    crossed = m.retract(_at(s.x, np.s_[:, None]), _at(s.v, np.s_[:2]))
+    alone = m.retract(_at(s.x, 1), _at(s.v, 1))
     return [
         np.array(flags),
-        y[1:] - clean[1:],
-        m.retract(s.x[1], s.v[1]) - clean[1],
-        crossed - clean[1],
+        _at(s.apart(y, clean), np.s_[1:]),
+        s.apart(_at(alone, None), _at(clean, np.s_[1:2])),
+        s.apart(_at(crossed, np.s_[1, 1:]), _at(clean, np.s_[1:2])),
     ]
 
 
@@ -198,11 +222,13 @@ def check_manifold(
     100 eps^(2/3) times the same root. A law that needs a missing map is skipped.
     """
     sample, laws = _Sample(manifold, rng, dtype, device), []
-    eps, root = epsilon(sample.x), sample.x[0].size ** 0.5
+    eps, root = epsilon(sample.x), sum(a[0].size for a in leaves(sample.x)) ** 0.5
     for statement, differences, errors in _LAWS:
         try:
             with working_on(device_of(sample.x)):
-                sizes = [np.abs(to_host(a) * 1.0).max() for a in errors(manifold, sample)]
+                sizes = [
+                    np.abs(to_host(a) * 1.0).max() for a in leaves((*errors(manifold, sample),))
+                ]
             error = float(np.max(sizes))
         except NotImplementedError:
             error = None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from .arrays import Array, device_of, namespace
-from .trees import Tree, leaves, map_arrays, put
+from .trees import Tree, count_of, map_arrays, put
 
 _CACHE_BYTES = 2**20
 """Of one argument, so that a formula's temporaries stay in the CPU's cache."""
@@ -17,7 +17,7 @@ def members_in_cache(member_bytes: int) -> int:
 
 def in_chunks(function: Callable[..., Tree], arguments: Sequence[Tree], size: int) -> Tree:
     """`function(*arguments)`, for at most `size` members in each call."""
-    members = len(leaves(tuple(arguments))[0])
+    members = count_of(arguments[0])
     if members <= size:
         return function(*arguments)
 

@@ -20,6 +20,7 @@ from .linalg.basics import norm, scaled
 from .plotting import plot_taylor_errors
 from .problem import Problem
 from .solvers.differences import nearby
+from .trees import copied
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -75,7 +76,7 @@ def check_gradient(problem: Problem, x: Array | None = None, *, rng: Any = 0) ->
     By default x is a random point.
     """
     with _curve(problem, x, rng, order=1) as curve:
-        given = curve.egrad if problem.grad is not None else curve.grad
+        given = curve.egrad if problem.grad and problem.manifold._is_embedded else curve.grad
         return curve.report([curve.rate], curve.is_tangent(given, epsilon(given) ** 0.4))
 
 
@@ -90,7 +91,7 @@ def check_hessian(problem: Problem, x: Array | None = None, *, rng: Any = 0) -> 
         hu, hv = curve.hessian(u), curve.hessian(v)
         inexact = curve.objective.hessian_source == "differences"
         tolerance = epsilon(x) ** (0.25 if inexact else 0.4)
-        size = (m._norm(x, hu) + m._norm(x, hv) + norm(curve.egrad)) * m._norm(x, v)
+        size = (m._norm(x, hu) + m._norm(x, hv) + m._gradient_size(x, curve.egrad)) * m._norm(x, v)
         asymmetry = abs(m._inner(x, hu, v) - m._inner(x, u, hv))
         return curve.report(
             [curve.rate, 0.5 * m._inner(x, v, hv)],
@@ -116,11 +117,11 @@ class _Curve:
     def __init__(self, job: Job, rng: np.random.Generator) -> None:
         self.x, self._single, self._rng = job.x0, job.single, rng
         self.objective, self._manifold = job.objective.prepared(job.x0), job.objective.manifold
-        self._cost, self.egrad = (a.copy() for a in self.objective.cost_and_egrad(self.x))
+        self._cost, self.egrad = copied(self.objective.cost_and_egrad(self.x))
         self.grad, self._bend = self._manifold._gradient(self.x, self.egrad)
-        self.v = self.random_step()
+        self.v, m = self.random_step(), self._manifold
         self.rate = self._manifold._inner(self.x, self.grad, self.v)
-        terms = abs(self._cost) + norm(self.egrad) * norm(self.x)
+        terms = abs(self._cost) + m._gradient_size(self.x, self.egrad) * m._size(self.x)
         self._noise = to_host(10 * epsilon(self.x) * terms)
         self._steps = 0.3 * 0.5 ** np.arange(int(-np.log2(epsilon(self.x))))[:, None]
         self._ahead, self._behind = (
@@ -130,6 +131,7 @@ class _Curve:
 
     def random_step(self) -> Array:
         length = np.zeros_like(self._cost) + self._manifold._length(self.x)
+        length = np.minimum(length, self._manifold._room(self.x))
         return scaled(length, self._manifold.random_tangent(self.x, rng=self._rng))
 
     def _change(self, t: float) -> np.ndarray:
@@ -141,7 +143,7 @@ class _Curve:
         if objective.hessian_source == "differences":
             near = nearby(m, x, v)
             return near.hessian(m, x, self.grad, objective.egrad(near.x))
-        answer = objective.given_hessian(x, v).copy()
+        answer = copied(objective.given_hessian(x, v))
         return (
             answer if objective.hessian_source == "hess" else m._hessian(x, self._bend, answer, v)
         )

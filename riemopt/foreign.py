@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import CPU, Array, device_of, epsilon, is_dense, namespace
+from .trees import count_of, leaves, map_leaves
 
 _DLPACK_CUDA = 2
 
@@ -30,18 +31,27 @@ class Bridge(abc.ABC):
             raise TypeError(f"cost is a {type(cost).__name__}; expected a function")
 
         def product(x: Any, v: Any, *data: Any) -> Any:
-            return self.gradient(lambda y: (egrad(y, *data).conj() * v).real.sum())(x)
+            def slope(y: Any) -> Any:
+                pairs = zip(leaves(egrad(y, *data)), leaves(v))
+                return sum((g.conj() * step).real.sum() for g, step in pairs)
+
+            return self.gradient(slope)(x)
 
         egrad = self.gradient(cost)
         return [self._on_own_arrays(self.batched(f)) for f in (cost, egrad, product)]
 
     def _on_own_arrays(self, function: Callable[..., Any]) -> Callable[..., Array]:
         def callback(*arrays: Array) -> Array:
-            members = len(arrays[0])
+            members = count_of(arrays[0])
             with self.precise(arrays[0]):
-                return own_array(function(*map(self.foreign, arrays)))[:members]
+                answer = function(*self._converted(arrays))
+                return map_leaves(lambda a: own_array(a)[:members], answer)
 
         return callback
+
+    def _converted(self, tree: Any) -> Any:
+        """As plain tuples, which both libraries look into."""
+        return tuple(map(self._converted, tree)) if isinstance(tree, tuple) else self.foreign(tree)
 
     @abc.abstractmethod
     def gradient(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -90,7 +100,7 @@ class JaxBridge(Bridge):
     def gradient(self, function: Callable[..., Any]) -> Callable[..., Any]:
         import jax
 
-        return lambda *arguments: jax.grad(function)(*arguments).conj()
+        return lambda *arguments: map_leaves(jax.numpy.conj, jax.grad(function)(*arguments))
 
     def batched(self, function: Callable[..., Any]) -> Callable[..., Any]:
         import jax

@@ -5,14 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from . import slots
 from .arrays import (
     CPU,
     Array,
     common_device,
     device_of,
     is_cupy,
+    is_dense,
     namespace,
     parse_device,
+    real_dtype,
     to_device,
     working_on,
 )
@@ -20,11 +23,11 @@ from .callbacks import Callbacks, Caller, explain, missing_gradient, warn_of_loo
 from .compiler.checked import Recording
 from .compiler.derivatives import NoDerivative
 from .compiler.tracer import Untraceable
-from .manifolds.batching import checked_array, point_dtype
 from .objective import Objective
 from .problem import Problem
 from .result import Result
 from .starts import repeated, starting_points
+from .trees import Tree, count_of, leaves, map_leaves
 
 
 class Job(NamedTuple):
@@ -46,27 +49,34 @@ class Job(NamedTuple):
 def count_members(problem: Problem, x0: Array | None) -> int | None:
     """The length of the batch axis, or None for a single problem. `x0` is checked against it."""
     members = len(problem.data[0]) if problem.data else None
-    if x0 is None or x0.shape == problem.manifold.shape:
+    batches = set() if x0 is None else set(slots.batch_shapes(problem.manifold._point_slots, x0))
+    if not (batches := batches - {()}):
         return members
-    if x0.ndim > len(problem.manifold.shape) + 1 or members not in (None, len(x0)):
-        batch = ", ".join(
-            map(str, ["members" if members is None else members, *problem.manifold.shape])
+    if len(batches) > 1 or len(batch := batches.pop()) > 1 or members not in (None, batch[0]):
+        form, first = problem.manifold._point_slots, "members" if members is None else members
+        single = isinstance(form, slots.Slot)
+        batched = (
+            f"({', '.join(map(str, [first, *form.shape]))})" if single else f"{first} of those"
         )
-        raise ValueError(f"x0 has shape {x0.shape}; expected {problem.manifold.shape} or ({batch})")
-    return len(x0)
+        shape = map_leaves(lambda a: slots.Slot(a.shape, ""), x0)
+        raise ValueError(
+            f"x0 has shape {slots.shapes_of(shape)}; expected {problem.manifold.shape} or {batched}"
+        )
+    return batch[0]
 
 
-def given_start(problem: Problem, x0: object) -> Array | None:
-    """`x0`, else the problem's start, as an array. A list or a result goes where the data is."""
+def given_start(problem: Problem, x0: object) -> Tree:
+    """`x0`, else the problem's start, as arrays. A list or a result goes where the data is."""
     name, start = ("x0", x0) if x0 is not None else ("start", problem.start)
     if start is None:
         return None
-    array = checked_array(problem.manifold, name, start.x if isinstance(start, Result) else start)
-    named = problem.arrays
-    if named and isinstance(start, list | tuple | Result):
-        with working_on(device_of(named[0][1])):
-            return to_device(array, device_of(named[0][1]))
-    return array
+    form, given = problem.manifold._point_slots, start.x if isinstance(start, Result) else start
+    x = slots.checked(problem.manifold, form, name, given)
+    x = slots.in_precision(form, x, slots.finest(x))
+    if problem.arrays and (isinstance(start, Result) or not any(map(is_dense, leaves(given)))):
+        with working_on(device := device_of(problem.arrays[0][1])):
+            return to_device(x, device)
+    return x
 
 
 def prepare(
@@ -80,7 +90,7 @@ def prepare(
     must_trace: bool = False,
 ) -> Job:
     callbacks, named = Callbacks(problem, second_order), list(problem.arrays)
-    dtype = point_dtype(problem.manifold, _working_dtype(named)) if x0 is None else x0.dtype
+    dtype = _working_dtype(named) if x0 is None else real_dtype(x0.dtype)
     recording: Recording | None = None
     refusal: Untraceable | None = None
     if not problem.batched:
@@ -90,7 +100,9 @@ def prepare(
             refusal = error
     # A closed-over NumPy array is sent wherever it is needed; a CuPy one settles the device.
     closed_over = [a for a in recording.extras if is_cupy(a)] if recording else []
-    named += [("x0", x0)] * (x0 is not None) + [("a closed-over array", a) for a in closed_over]
+    named += [("x0", a) for a in leaves(x0) if a is not None] + [
+        ("a closed-over array", a) for a in closed_over
+    ]
     found = common_device(named)
     home = CPU if found is None else found
     worker = home if device is None else parse_device(device)
@@ -103,7 +115,7 @@ def prepare(
         start = None if x0 is None else to_device(x0, where)
         x = starting_points(problem.manifold, start, count, copies, rng, dtype, where)
         data = [repeated(to_device(a, where), copies) for a in problem.data]
-        return x, data, _indices(len(x), where)
+        return x, data, _indices(count_of(x), where)
 
     if recording is not None:
         with working_on(worker):
@@ -119,7 +131,7 @@ def prepare(
         worker = home  # one member at a time gains nothing from another device
     with working_on(worker):
         x, data, indices = placed(worker)
-        caller = Caller(callbacks, len(x), worker)
+        caller = Caller(callbacks, count_of(x), worker)
         objective = caller.objective(indices, data)
         if refusal is not None:
             caller.rehearse(x, data)

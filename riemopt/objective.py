@@ -8,6 +8,7 @@ from .compiler.graph import Graph
 from .compiler.hoisting import Prelude
 from .compiler.interpreter import run_graph
 from .manifolds import Manifold
+from .trees import Tree, leaves, rebuilt
 
 HessianSource = Literal["ehess", "hess", "differences"]
 
@@ -15,8 +16,8 @@ HessianSource = Literal["ehess", "hess", "differences"]
 class Objective(NamedTuple):
     """A tree, so that the data in `arguments` shrinks with the live members.
 
-    Each program takes `(x, v, *arguments)` and returns a tuple. It is a graph, or an opaque Python
-    function. A Riemannian gradient passes for a Euclidean one, since projecting leaves it as it is.
+    Each program takes x, v and the arguments, and returns a tuple. It is a graph of their arrays,
+    or an opaque Python function. Gradients are in the form that `Manifold._gradient` takes.
     """
 
     manifold: Manifold
@@ -32,23 +33,25 @@ class Objective(NamedTuple):
         """With the work on data alone done, which must happen before any program runs."""
         if self.prelude is None:
             return self
-        arguments = self.prelude.extend((x, x, *self.arguments))[2:]
+        variables = leaves((x, x))
+        arguments = self.prelude.extend((*variables, *self.arguments))[len(variables) :]
         return self._replace(arguments=tuple(arguments), prelude=None)
 
-    def cost_and_egrad(self, x: Array) -> tuple[Array, Array]:
-        return self._run(self.evaluation, x, x)
+    def cost_and_egrad(self, x: Tree) -> tuple[Array, Tree]:
+        cost, *parts = self._run(self.evaluation, x, x)
+        return cost, rebuilt(x, parts)
 
-    def egrad(self, x: Array) -> Array:
-        return self._run(self.gradient, x, x)[0]
+    def egrad(self, x: Tree) -> Tree:
+        return rebuilt(x, self._run(self.gradient, x, x))
 
-    def given_hessian(self, x: Array, v: Array) -> Array:
+    def given_hessian(self, x: Tree, v: Tree) -> Tree:
         """What the problem's `ehess` or `hess` returns."""
-        return self._run(self.hessian, x, v)[0]
+        return rebuilt(x, self._run(self.hessian, x, v))
 
-    def precondition(self, x: Array, v: Array) -> Array:
-        return self._run(self.preconditioner, x, v)[0]
+    def precondition(self, x: Tree, v: Tree) -> Tree:
+        return rebuilt(x, self._run(self.preconditioner, x, v))
 
-    def _run(self, program: Any, x: Array, v: Array) -> Any:
+    def _run(self, program: Any, x: Tree, v: Tree) -> Any:
         if isinstance(program, Opaque):
-            return program.value(x, v, *self.arguments)
-        return run_graph(program, x, v, *self.arguments)
+            return leaves(program.value(x, v, *self.arguments))
+        return run_graph(program, *leaves((x, v)), *self.arguments)

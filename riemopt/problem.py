@@ -9,6 +9,8 @@ import numpy as np
 from .arrays import Array, as_array, common_device, is_dense, is_sparse, members_of
 from .foreign import Bridge, JaxBridge, TorchBridge, own_array
 from .manifolds import Manifold
+from .slots import checked
+from .trees import map_leaves
 
 Callback = Callable[..., Any]
 
@@ -53,6 +55,7 @@ class Problem:
             raise TypeError(f"manifold is {manifold!r}; expected one such as Stiefel(n, k)")
         _check_callbacks(
             batched,
+            manifold._is_factored,
             cost=cost,
             egrad=egrad,
             ehess=ehess,
@@ -104,10 +107,17 @@ class Problem:
 
     @classmethod
     def _bridged(cls, bridge: Bridge, manifold: Manifold, cost: Any, data: Any, start: Any) -> Any:
+        cost, egrad, ehess = bridge.callbacks(cost)
+        derivatives = {"egrad": egrad, "ehess": ehess}
+        if getattr(manifold, "_is_factored", False):
+
+            def grad(x: Any, *data: Array) -> Any:
+                return manifold._gradient(x, manifold._egrad_from_parts(x, egrad(x, *data)))[0]
+
+            derivatives = {"grad": grad}
         data = tuple(map(own_array, data)) if isinstance(data, tuple | list) else data
-        return cls(
-            manifold, *bridge.callbacks(cost), data=data, start=own_array(start), batched=True
-        )
+        start = map_leaves(own_array, start)
+        return cls(manifold, cost, data=data, start=start, batched=True, **derivatives)
 
     @functools.cached_property
     def start(self) -> Array | None:
@@ -121,9 +131,14 @@ class Problem:
         members = [members] if isinstance(members, int | np.integer) else members
 
         def start() -> Array | None:
-            whole = None if self.start is None else as_array("start", self.start)
-            batched = whole is not None and whole.ndim > len(self.manifold.shape)
-            return members_of(whole, members) if batched else self.start
+            if self.start is None:
+                return None
+            form = self.manifold._point_slots
+            return map_leaves(
+                lambda slot, a: members_of(a, members) if a.ndim > len(slot.shape) else a,
+                form,
+                checked(self.manifold, form, "start", self.start),
+            )
 
         names = ("grad", "hess", "precondition", "shared", "batched")
         data = [members_of(a, members) for a in self.data]
@@ -136,7 +151,7 @@ class Problem:
         return f"Problem({self.manifold}{f', {len(self.data[0])} members' if self.data else ''})"
 
 
-def _check_callbacks(batched: bool, **callbacks: Callback | None) -> None:
+def _check_callbacks(batched: bool, factored: bool, **callbacks: Callback | None) -> None:
     for name, callback in callbacks.items():
         if not callable(callback) and (callback is not None or name == "cost"):
             raise TypeError(f"{name} is a {type(callback).__name__}; expected a function")
@@ -149,5 +164,5 @@ def _check_callbacks(batched: bool, **callbacks: Callback | None) -> None:
             "the problem has no gradient, and none is derived with batched=True; expected egrad or "
             "grad, or a cost of one member"
         )
-    if {"grad", "ehess"} <= given:
-        raise ValueError("ehess is given with grad; expected egrad, or hess in place of ehess")
+    if "ehess" in given and ("grad" in given or (factored and "egrad" not in given)):
+        raise ValueError("ehess is given without egrad; expected egrad, or hess in place of ehess")

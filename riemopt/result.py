@@ -10,7 +10,7 @@ import numpy as np
 
 from . import storage
 from .arrays import Array, members_of, to_host
-from .trees import map_arrays
+from .trees import Parts, map_arrays
 
 Execution = Literal["compiled", "arrays", "loop"]
 
@@ -110,18 +110,21 @@ class Result:
 
     def save(self, path: str | os.PathLike) -> None:
         """Write one `.npz` file at exactly this path, replacing any older one atomically."""
-        arrays = {name: getattr(self, name) for name in (*_ARRAYS, *_SETTINGS)}
+        arrays = {name: getattr(self, name) for name in (*_ARRAYS[1:], *_SETTINGS)}
+        arrays.update(_by_path("x", self.x))
         for group in ("evaluations", "history"):
             if (parts := getattr(self, group)) is not None:
                 arrays.update({f"{group}.{name}": a for name, a in parts._asdict().items()})
-        storage.write(path, {name: np.asarray(to_host(a)) for name, a in arrays.items()})
+        version = 1 if "x" in arrays else 2  # the oldest that holds it
+        storage.write(path, {name: np.asarray(to_host(a)) for name, a in arrays.items()}, version)
 
     @classmethod
     def load(cls, path: str | os.PathLike) -> "Result":
         """A saved result, as NumPy arrays. Raises `ValueError` for a damaged or newer file."""
         arrays = storage.read(path)
         try:
-            fields: dict[str, Any] = {name: arrays[name][()] for name in _ARRAYS}
+            fields: dict[str, Any] = {name: arrays[name][()] for name in _ARRAYS[1:]}
+            fields["x"] = _from_paths("x", arrays)
             fields.update({name: arrays[name].item() for name in _SETTINGS})
             counts = Evaluations(
                 *(arrays[f"evaluations.{name}"][()] for name in Evaluations._fields)
@@ -152,6 +155,20 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, result: Result) -> None:
         super().__init__(f"{result}. This exception's .result has the progress so far")
         self.result = result
+
+
+def _by_path(name: str, x: Any) -> dict[str, Array]:
+    """Part i of a tuple is `name.i`, and `name.parts` is their number."""
+    if not isinstance(x, tuple):
+        return {name: x}
+    paths = [_by_path(f"{name}.{i}", part) for i, part in enumerate(x)]
+    return {f"{name}.parts": len(x), **{key: a for path in paths for key, a in path.items()}}
+
+
+def _from_paths(name: str, arrays: dict[str, np.ndarray]) -> Any:
+    if f"{name}.parts" not in arrays:
+        return arrays[name]
+    return Parts(_from_paths(f"{name}.{i}", arrays) for i in range(arrays[f"{name}.parts"]))
 
 
 def _outcome(status: Status, statuses: np.ndarray) -> str:

@@ -20,7 +20,7 @@ from .solvers import Solver
 from .solvers.log import Log
 from .solvers.run import advance, blank_state
 from .solvers.state import FRESH, OFF_MANIFOLD, Limits, State
-from .trees import copied, map_arrays, put, take
+from .trees import copied, count_of, leaves, map_arrays, put, take
 from .watch import Progress, Watch
 
 # Bytes of points and data in one chunk. On the CPU a chunk's work stays in the cache.
@@ -39,7 +39,7 @@ class Run:
     def __init__(self, job: Job, solver: Solver, history: bool, whole_kernel: bool | None) -> None:
         """`whole_kernel`: True insists on one kernel, None tries for one, False does not."""
         self.job, self.solver, self.whole_kernel = job, solver, whole_kernel
-        self.members, self.device = len(job.x0), device_of(job.x0)
+        self.members, self.device = count_of(job.x0), device_of(job.x0)
         self._xp, objective = namespace(self.device), job.objective
         preconditioned = objective.preconditioner is not None
         self._blank = _blank(solver, objective.manifold, job.x0.dtype, preconditioned, self.device)
@@ -75,7 +75,10 @@ class Run:
     def _watched(self, watch: Watch, iteration: int, live: Array) -> Array:
         """Stop the members that the callback or the clock wants stopped, and return the rest."""
         if watch.callback is not None:
-            values = (self._fields[name][live] for name in ("x", "cost", "grad_norm"))
+            values = (
+                map_arrays(lambda a: a[live], self._fields[name])
+                for name in ("x", "cost", "grad_norm")
+            )
             stop = watch.consult(
                 Progress(iteration, live % (self.members // self.job.copies), *values)
             )
@@ -151,7 +154,9 @@ class Run:
                     raise ValueError(f"compile is True, but there is no kernel: {reason}") from None
                 self.whole_kernel = False
         if advanced is None:
-            advanced = _advance_from(self._widened(unpacked(state), len(x)), x, self.solver, *rest)
+            advanced = _advance_from(
+                self._widened(unpacked(state), count_of(x)), x, self.solver, *rest
+            )
         return advanced[0], advanced[1].max()
 
     def _owned_state(self) -> State:
@@ -169,7 +174,7 @@ class Run:
 
     def _chunk_size(self, count: int) -> int:
         member = _SCALAR_BYTES
-        for a in (self.job.x0, *self.job.objective.arguments):
+        for a in (*leaves(self.job.x0), *self.job.objective.arguments):
             if is_dense(a) and len(a) == self.members > 0:
                 member += a.nbytes // self.members
         budget = _CPU_CHUNK_BYTES if self.device == CPU else _GPU_CHUNK_BYTES
@@ -207,7 +212,7 @@ class Run:
 def _fields(state: Any) -> dict[str, Any]:
     point = state.point
     return {
-        **{name: getattr(point, name) for name in ("x", "cost", "grad_norm")},
+        **{name: unpacked(getattr(point, name)) for name in ("x", "cost", "grad_norm")},
         **{
             name: unpacked(getattr(state, name)) for name in ("iterations", "status", "evaluations")
         },

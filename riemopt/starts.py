@@ -1,5 +1,6 @@
 """Several starts for each member: they run as copies of the batch, and the best copy is kept."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from .arrays import Array, device_name, device_of, namespace
 from .manifolds import Manifold
 from .result import Evaluations, Result
+from .slots import broadcast
+from .trees import map_arrays
 
 
 def count_copies(manifold: Manifold, starts: int, has_start: bool) -> int:
@@ -24,16 +27,15 @@ def starting_points(
     device: int,
 ) -> Array:
     """Of shape (copies * members, *point), with copy c of member i at c * members + i."""
-    xp, shape = namespace(device), (members, *manifold.shape)
-    parts = [] if x0 is None else [x0 if x0.shape == shape else xp.broadcast_to(x0, shape)]
+    parts = [] if x0 is None else [broadcast(manifold._point_slots, x0, (members,))]
     if copies > len(parts):
         batch = (copies - len(parts), members)
         drawn = manifold.random_point(batch, rng=rng, dtype=dtype, device=device_name(device))
         if manifold._has_two_components and len(drawn) > 1:
             drawn[1] = drawn[0]
             drawn[1, ..., 0] *= -1  # its first column
-        parts.append(drawn.reshape(-1, *manifold.shape))
-    return parts[0] if len(parts) == 1 else xp.concatenate(parts)
+        parts.append(map_arrays(lambda a: a.reshape(math.prod(batch), *a.shape[2:]), drawn))
+    return parts[0] if len(parts) == 1 else map_arrays(lambda *pair: np.concatenate(pair), *parts)
 
 
 def repeated(a: Array, copies: int) -> Array:

@@ -8,17 +8,19 @@ from pathlib import Path
 
 import numpy as np
 
-FORMAT = 1
+FORMAT = 2
+"""The newest that can be read."""
+
 _VERSION_KEY = "riemopt_result_format"
 
 
-def write(path: str | os.PathLike, arrays: dict[str, np.ndarray]) -> None:
+def write(path: str | os.PathLike, arrays: dict[str, np.ndarray], version: int) -> None:
     """Whatever goes wrong, `path` holds either its old content or all of the new."""
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with open(draft, "xb") as file:
-            np.savez(file, allow_pickle=False, **{_VERSION_KEY: np.array(FORMAT)}, **arrays)
+            np.savez(file, allow_pickle=False, **{_VERSION_KEY: np.array(version)}, **arrays)
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, target)

@@ -4,7 +4,7 @@ Inside the library every array has one leading batch axis. Length 1 there stands
 all members share. A leaf with a `dtype` is a value; any other leaf is a setting.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +12,35 @@ import numpy as np
 from .arrays import Array, is_dense, to_host
 
 Tree: TypeAlias = Any
+
+
+class Parts(tuple):
+    """A point or vector that is several arrays. It adds and scales as one array does."""
+
+    __slots__ = ()
+    __array_ufunc__ = None  # so that a NumPy scalar leaves the product to it
+
+    @property
+    def dtype(self) -> np.dtype:
+        """That of the first part, whose precision all share."""
+        return self[0].dtype
+
+    def __add__(self, other: Any) -> "Parts":
+        return Parts(a + b for a, b in zip(self, other, strict=True))
+
+    def __sub__(self, other: Any) -> "Parts":
+        return Parts(a - b for a, b in zip(self, other, strict=True))
+
+    def __mul__(self, factor: Any) -> "Parts":
+        return Parts(a * factor for a in self)
+
+    def __truediv__(self, divisor: Any) -> "Parts":
+        return Parts(a / divisor for a in self)
+
+    def __neg__(self) -> "Parts":
+        return Parts(-a for a in self)
+
+    __radd__, __rmul__ = __add__, __mul__
 
 
 def flatten(tree: tuple, values: list[Array]) -> Hashable:
@@ -28,10 +57,26 @@ def flatten(tree: tuple, values: list[Array]) -> Hashable:
     return tuple(skeleton)
 
 
-def leaves(tree: Tree) -> list[Array]:
-    values: list[Array] = []
-    flatten((tree,), values)
-    return values
+def leaves(tree: Tree) -> list[Any]:
+    """All that is not a tuple, settings too."""
+    return [leaf for part in tree for leaf in leaves(part)] if isinstance(tree, tuple) else [tree]
+
+
+def map_leaves(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+    if isinstance(tree, tuple):
+        return tuple.__new__(type(tree), [map_leaves(function, *one) for one in zip(tree, *others)])
+    return function(tree, *others)
+
+
+def rebuilt(like: Tree, values: Iterable[Any]) -> Tree:
+    """A tree of this structure, whose leaves are the first of the values."""
+    rest = iter(values)
+    return map_leaves(lambda _: next(rest), like)
+
+
+def count_of(tree: Tree) -> int:
+    """The number of members."""
+    return count_of(tree[0]) if isinstance(tree, tuple) else len(tree)
 
 
 def unflatten(skeleton: Any, values: Iterator[Array]) -> Tree:
@@ -67,7 +112,7 @@ def copied(tree: Tree) -> Tree:
     return map_arrays(lambda a: a.copy(order="C"), tree)
 
 
-def put(tree: Tree, members: Array | slice, part: Tree) -> None:
+def put(tree: Tree, members: Array | slice | int, part: Tree) -> None:
     """Overwrite these members of `tree` in place."""
     map_arrays(lambda a, new: a.__setitem__(members, new), tree, part)
 

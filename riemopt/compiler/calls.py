@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array, Shape
+from ..trees import leaves, rebuilt
 from .graph import Graph
 from .tracer import StandIn, Trace, reshaped, trace_of
 
@@ -123,10 +124,9 @@ def over_stacks(function: Callable[..., Any], ranks: Sequence[int], *operands: A
         return function(*arrays)
     inner = Trace(symbolic=True)
     answer = function(*(inner.argument("array", core, a.dtype) for core, a in zip(cores, arrays)))
-    graph = inner.finish(answer if isinstance(answer, tuple) else (answer,))
+    graph = inner.finish(leaves(answer))
     flat: list[Any] = [
         np.broadcast_to(a, stack + core).reshape(math.prod(stack), *core)
         for a, core in zip(arrays, cores)
     ]
-    results = tuple(reshaped(a, stack + a.shape[1:]) for a in record_map(graph, flat))
-    return results if isinstance(answer, tuple) else results[0]
+    return rebuilt(answer, [reshaped(a, stack + a.shape[1:]) for a in record_map(graph, flat)])

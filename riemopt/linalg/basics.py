@@ -1,11 +1,13 @@
 """Small pieces of linear algebra, for arrays with one batch axis and for stand-ins."""
 
+import functools
+
 import numpy as np
 
 from ..arrays import Array, Shape, epsilon, real_dtype, tiny
 from ..compiler import StandIn, constant_like, when
 from ..compiler.operations import inner_product
-from ..trees import spread
+from ..trees import Parts, spread
 
 
 def adjoint(a: Array) -> Array:
@@ -35,6 +37,8 @@ def rough_product(a: Array, b: Array) -> Array:
 
 def inner(u: Array, v: Array) -> Array:
     """Re sum(conj(u) v) for each member."""
+    if isinstance(u, tuple):
+        return functools.reduce(np.add, map(inner, u, v))
     return (u.conj() * v).sum().real if isinstance(u, StandIn) else inner_product(u, v)
 
 
@@ -44,6 +48,8 @@ def _sizes(a: Array) -> Array:
 
 def largest(a: Array) -> Array:
     """The largest magnitude among each member's real and imaginary parts."""
+    if isinstance(a, tuple):
+        return functools.reduce(np.maximum, map(largest, a))
     return _sizes(a).max(axis=None if isinstance(a, StandIn) else tuple(range(1, a.ndim)))
 
 
@@ -55,6 +61,13 @@ def normalized(a: Array) -> Array:
 def safe_size(a: Array) -> Array:
     """`largest(a)`, kept where it can be divided by."""
     return _divisor(largest(a))
+
+
+def column_dots(u: Array, v: Array) -> Array:
+    """Re uᴴv of each column, as a row."""
+    if isinstance(u, np.ndarray) and u.dtype.kind == "f":  # without the temporary
+        return np.einsum("...ij,...ij->...j", u, v)[..., None, :]
+    return (u.conj() * v).real.sum(-2, keepdims=True)
 
 
 def column_sizes(a: Array) -> Array:
@@ -69,7 +82,9 @@ def _divisor(size: Array) -> Array:
 def norm(a: Array) -> Array:
     """The Frobenius norm, at any scale."""
     square = inner(a, a)
-    if isinstance(a, StandIn) and a.trace.symbolic:  # a user's callback, which cannot branch
+    if (
+        isinstance(square, StandIn) and square.trace.symbolic
+    ):  # a user's callback, which cannot branch
         return np.sqrt(square)
     lost = (square < tiny(a) / epsilon(a)) | (square == np.inf)
     return when(lost, _scaled_norm, np.sqrt(square), a)
@@ -88,7 +103,7 @@ def root_bound(square: Array) -> Array:
 
 def scaled(factor: Array, a: Array) -> Array:
     """Each member's array times its own factor."""
-    return spread(factor, a) * a
+    return Parts(scaled(factor, b) for b in a) if isinstance(a, tuple) else spread(factor, a) * a
 
 
 def nan_unless(condition: Array, a: Array) -> Array:
@@ -112,6 +127,8 @@ def eye_like(a: Array, shape: Shape | None = None) -> Array:
 
 def noise_like(a: Array, shape: Shape | None = None) -> Array:
     """One fixed array with entries in (-1, 1), by default of a member's shape."""
+    if isinstance(a, tuple):
+        return Parts(map(noise_like, a))
     shape = shape or (a.shape if isinstance(a, StandIn) else a.shape[1:])
     return constant_like(a, _noise, shape, a.dtype)
 

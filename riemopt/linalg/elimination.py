@@ -8,7 +8,7 @@ import numpy as np
 from ..arrays import Array
 from ..compiler import StandIn, constant_like, fused, while_loop
 from ..trees import Tree
-from .basics import adjoint, eye_like
+from .basics import eye_like
 
 _UNROLLED = 4
 
@@ -68,23 +68,6 @@ def _clear_below(state: tuple, j: Any) -> tuple:
     column = column_at(state[0], j)
     factors = np.where(row_numbers(column) > j, column * (1 / row_at(column, j)), 0)
     return tuple(a - factors * row_at(a, j) for a in state)
-
-
-@fused
-def cholesky_pair(g: Array) -> tuple[Array, Array]:
-    """The upper triangular r with rᴴr = g, and its inverse. NaN unless g is positive definite."""
-    lower, inverse = for_each_pivot(_split_off, (g, np.zeros_like(g) + eye_like(g)))
-    return adjoint(lower), adjoint(inverse)
-
-
-def _split_off(state: tuple, j: Any) -> tuple:
-    """Only the lower triangle is read. Two that differ by rounding would drift apart."""
-    a, inverse = state
-    rows, column = row_numbers(a), column_at(a, j)
-    scale = 1 / np.sqrt(row_at(column, j).real)
-    column, row = np.where(rows >= j, column, 0) * scale, row_at(inverse, j) * scale
-    a = np.where(rows.mT == j, column, a - column * adjoint(column))
-    return a, np.where(rows == j, row, inverse - column * row)
 
 
 def gauss_jordan(a: StandIn, *right: StandIn) -> tuple:

@@ -44,6 +44,8 @@ _LOG = _Routes(
     lambda log, turn: log + scaled(1j * turn, eye_like(log)),
 )
 
+_DEFINITE_LOG = _LOG._replace(of_numbers=lambda w, level: np.log(np.where(w.real > 0, w, np.nan)))
+
 
 def _routed(a: Array, routes: _Routes) -> Array:
     """Each member takes the fastest route that its structure allows.
@@ -81,6 +83,11 @@ def _of_hermitian(_: Array, a: Array, routes: _Routes) -> Array:
     values, vectors = eigh(a)  # which is faster on the CPU
     mapped = routes.of_numbers(values.astype(a.dtype), rounding_level(values)[:, None])
     return (vectors * mapped[:, None]) @ adjoint(vectors)
+
+
+def definite_log(h: Array) -> Array:
+    """The logarithm of a positive definite h, and NaN for any other Hermitian one."""
+    return _of_hermitian(None, h, _DEFINITE_LOG)
 
 
 def _of_unitary(_: Array, a: Array, routes: _Routes) -> Array:

@@ -10,7 +10,8 @@ import numpy as np
 from ..arrays import Array, epsilon
 from ..compiler import fused, when, while_loop
 from .basics import diagonal, eye_like, inner, largest, scaled, trace
-from .elimination import cholesky_pair, upper_half
+from .cholesky import cholesky_pair
+from .elimination import upper_half
 from .libraries import guarded
 from .orthonormal import Iterate, by_gram, finished, measured
 

@@ -24,7 +24,7 @@ from .basics import (
     safe_size,
     scaled,
 )
-from .elimination import cholesky_pair
+from .cholesky import cholesky_pair
 from .polar_factors import FAR, lifting_step, orthonormalize
 from .series import is_single, polynomials
 from .solving import inv

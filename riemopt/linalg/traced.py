@@ -6,8 +6,10 @@ import numpy as np
 
 from ..compiler import StandIn, over_stacks
 from ..compiler.numpy_api import implements, lifted
+from .cholesky import cholesky_pair
 from .eigen import eigh_of_lower
 from .elimination import small_determinant
+from .refinement import mirrored
 from .singular import condition_number, full_svd, singular_values, thin_svd
 from .solving import inv, slogdet, solve
 
@@ -53,6 +55,11 @@ def _det(a: StandIn) -> StandIn:
         return small_determinant(_square(a))
     phase, size = _slogdet(a)
     return phase * np.exp(size)
+
+
+@implements("linalg.cholesky")
+def _cholesky(a: StandIn) -> StandIn:
+    return over_stacks(lambda lower: cholesky_pair(mirrored(lower))[0], (2,), _square(a)).mT.conj()
 
 
 @implements("linalg.eigh")

@@ -1,17 +1,20 @@
 """What every manifold offers, and the formulas that a new one supplies."""
 
 import abc
+import math
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ..arrays import Array, Shape, check_choice, epsilon, whole_number
 from ..linalg import basics
+from ..slots import Slot
+from ..trees import Tree
 from . import batching
 
 
 class Manifold(abc.ABC):
-    """A Riemannian manifold whose points and tangent vectors are arrays of one `shape`.
+    """A Riemannian manifold whose points and tangent vectors are arrays, or tuples of them.
 
     The public methods take any number of leading batch axes and broadcast them. They check their
     arguments, then call the formula of the same name with an underscore. Formulas see one batch
@@ -21,13 +24,17 @@ class Manifold(abc.ABC):
 
     field = "real"
     _choices: ClassVar[dict[str, tuple[str, ...]]] = {"field": ("real", "complex")}
-    _smooth: ClassVar[tuple[str, ...]] = ("_inner", "_project", "_transport")
+    _smooth: tuple[str, ...] = ("_inner", "_project", "_transport")
     """The formulas that a cost is differentiated through. They have no loops."""
+    _is_embedded = True
+    """Whether the metric and the form of a tangent vector are those of the ambient arrays."""
+    _is_factored = False
+    """Whether ambient arrays are too large to keep, so gradients are projected where they arise."""
 
     @property
     @abc.abstractmethod
-    def shape(self) -> Shape:
-        """The shape of one point."""
+    def shape(self) -> Any:
+        """The shape of one point, or the shapes of its parts."""
 
     @property
     @abc.abstractmethod
@@ -41,13 +48,11 @@ class Manifold(abc.ABC):
 
         `rng` is a seed or a NumPy `Generator`.
         """
-        gaussian = batching.gaussian_points(self, batch, rng, dtype, device)
-        return batching.call(self, "_uniform_point", "a", gaussian)
+        return batching.random_point(self, batch, rng, dtype, device)
 
     def random_tangent(self, x: Array, *, rng: Any = None) -> Array:
-        """A tangent vector of norm 1 at each x, in a uniformly drawn direction."""
-        x = batching.checked_array(self, "x", x)
-        return batching.call(self, "_unit_tangent", "x a", x, batching.gaussian_like(x, rng))
+        """A tangent vector of norm 1 at each x, from projected Gaussian noise."""
+        return batching.random_tangent(self, x, rng)
 
     def contains(self, x: Array) -> Array:
         """For each member, whether x is on the manifold to half the digits of its dtype."""
@@ -109,6 +114,18 @@ class Manifold(abc.ABC):
         """How many real numbers an entry is."""
         return 2 if self.field == "complex" else 1
 
+    @property
+    def _point_slots(self) -> Tree:
+        return Slot(self.shape, self.field)
+
+    @property
+    def _tangent_slots(self) -> Tree:
+        return self._point_slots
+
+    @property
+    def _ambient_slots(self) -> Tree:
+        return self._point_slots
+
     # Formulas
 
     @property
@@ -133,6 +150,38 @@ class Manifold(abc.ABC):
     def _gradient(self, x: Array, egrad: Array) -> tuple[Array, Array]:
         """The Riemannian gradient, and the `bend`: what `_hessian` needs to know of `egrad`."""
         return self._project(x, egrad), egrad
+
+    def _lower(self, x: Array, v: Array) -> Array:
+        """A Euclidean gradient that `_gradient` takes to the tangent vector v."""
+        return v
+
+    def _egrad_from_parts(self, x: Array, parts: Array) -> Array:
+        """What `_gradient` takes, from the cost's derivatives by each array of the point."""
+        return parts
+
+    def _as_ambient(self, x: Array, v: Array = None) -> Array:
+        """x, or its tangent vector v, as an ambient array."""
+        return x if v is None else v
+
+    def _size(self, x: Array) -> Array:
+        """How far rounding moves x, over eps."""
+        return np.sqrt(basics.inner(x, x))
+
+    def _gradient_size(self, x: Array, egrad: Array) -> Array:
+        """How much rounding `egrad` changes the gradient, over eps."""
+        return np.sqrt(basics.inner(egrad, egrad))
+
+    def _gradient_scale(self, x: Array, egrad: Array) -> Array:
+        """Roughly the same, at any scale."""
+        return basics.largest(egrad)
+
+    def _room(self, x: Array) -> Array | float:
+        """At most the distance from x to where the manifold ends."""
+        return math.inf
+
+    def _nudged(self, x: Array, v: Array) -> Array:
+        """`_retract` to first order, for a v as short as sqrt(eps)."""
+        return x + v
 
     @property
     def _has_two_components(self) -> bool:
@@ -186,7 +235,7 @@ class Manifold(abc.ABC):
         try:
             return self._exp(x, v)
         except NotImplementedError:
-            return self._nearest_point(x + v)
+            return self._retract(x, v)
 
     def _repair(self, x: Array) -> Array:
         """`_nearest_point`, for an x that only rounding keeps off the manifold."""

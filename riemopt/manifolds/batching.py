@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from .. import slots
 from ..arrays import (
     CPU,
     Array,
     Shape,
-    as_floats,
     common_device,
     device_of,
     namespace,
@@ -22,92 +22,88 @@ from ..arrays import (
 from ..chunks import in_chunks, members_in_cache
 from ..compiler import StandIn, compiling, fused, shortcuts
 from ..compiler.fusion import wanted
-from ..compiler.numpy_api import lifted
+from ..trees import Tree, leaves, map_arrays, map_leaves
 from . import traced
 
 
-def point_dtype(manifold: Any, dtype: np.dtype) -> np.dtype:
-    """The dtype of this precision that the manifold's points have."""
-    return np.promote_types(dtype, np.complex64) if manifold.field == "complex" else dtype
+def _slots_of(manifold: Any, name: str, value: Any) -> Tree:
+    """By the argument's name. An `a` that is projected may be a tangent vector already."""
+    if name in ("x", "y"):
+        return manifold._point_slots
+    factored = manifold._is_factored and len(leaves(value)) > len(leaves(manifold._ambient_slots))
+    return manifold._ambient_slots if name == "a" and not factored else manifold._tangent_slots
 
 
-def checked_array(manifold: Any, name: str, value: object) -> Array:
-    """`value` as an array of the manifold's field that ends in the shape of a point."""
-    a = value if isinstance(value, StandIn) else as_floats(name, value)
-    if a.shape[max(0, a.ndim - len(manifold.shape)) :] != manifold.shape:
-        raise ValueError(
-            f"{name} has shape {a.shape}; expected one that ends in {manifold.shape} for {manifold}"
-        )
-    if a.dtype.kind == "c" and manifold.field == "real":
-        raise TypeError(f"{name} has dtype {a.dtype}; expected real numbers for {manifold}")
-    if a.dtype.kind == "c" or manifold.field == "real":
-        return a
-    with working_on(device_of(a)):
-        return a.astype(point_dtype(manifold, a.dtype))
-
-
-def call(manifold: Any, formula: str, names: str, *given: Any) -> Array:
+def call(manifold: Any, formula: str, names: str, *given: Any) -> Tree:
     """Run a formula on arrays with any batch axes. `names` are theirs, with spaces between."""
     key = shortcuts.layout((manifold, formula), given)
     if key is not None and (result := shortcuts.repeat(key, given)) is not None:
         return result
-    named = [(name, checked_array(manifold, name, a)) for name, a in zip(names.split(), given)]
-    arrays, rank = [a for _, a in named], len(manifold.shape)
-    dtype = np.result_type(*(a.dtype for a in arrays))
+    forms = tuple(map(functools.partial(_slots_of, manifold), names.split(), given))
+    trees = tuple(map(functools.partial(slots.checked, manifold), forms, names.split(), given))
+    trees = slots.in_precision(forms, trees, slots.finest(trees))
+    arrays = leaves(trees)
     if any(isinstance(a, StandIn) for a in arrays):
-        return traced.call(manifold, formula, [a.astype(dtype) for a in lifted(arrays)])
+        return traced.call(manifold, formula, forms, trees)
+    named = [(name, a) for name, tree in zip(names.split(), trees) for a in leaves(tree)]
     common_device(named)
     device = device_of(arrays[0])
     try:
-        batch = np.broadcast_shapes(*(a.shape[: a.ndim - rank] for a in arrays))
+        batch = np.broadcast_shapes(*slots.batch_shapes(forms, trees))
     except ValueError:
         shapes = ", ".join(f"{name} has shape {a.shape}" for name, a in named)
         raise ValueError(f"{shapes}; expected batch axes that broadcast") from None
     with working_on(device), shortcuts.compiling_if_frequent(key):
-        flat = [_one_axis(a.astype(dtype, copy=False), batch, manifold.shape) for a in arrays]
-        result = (
-            _in_chunks(manifold, formula, flat)
-            if device == CPU
-            else _formula(manifold, formula, *flat)
+        flat = map_arrays(
+            lambda a: a.reshape(math.prod(batch), *a.shape[len(batch) :]),
+            slots.broadcast(forms, trees, batch),
         )
-        shape = batch + result.shape[1:]
-        if key is not None:
-            shortcuts.remember(key, given, _formula.__wrapped__, (manifold, formula, *flat), shape)  # type: ignore[attr-defined]
-        return result.reshape(shape)
+        result = (_in_chunks if device == CPU else run_formula)(manifold, formula, *flat)
+        result = map_arrays(lambda a: a.reshape(batch + a.shape[1:]), result)
+        if key is not None and not isinstance(result, tuple):
+            arguments = (manifold, formula, *flat)
+            shortcuts.remember(key, given, run_formula.__wrapped__, arguments, result.shape)  # type: ignore[attr-defined]
+        return result
 
 
 @fused
-def _formula(manifold: Any, name: str, *arrays: Array) -> Array:
-    return getattr(manifold, name)(*arrays)
+def run_formula(manifold: Any, name: str, *trees: Tree) -> Tree:
+    return getattr(manifold, name)(*trees)
 
 
-def _in_chunks(manifold: Any, name: str, arrays: list[Array]) -> Array:
-    size = members_in_cache(math.prod(manifold.shape) * arrays[0].itemsize)
+def _in_chunks(manifold: Any, name: str, *trees: Tree) -> Tree:
+    size = members_in_cache(sum(math.prod(a.shape[1:]) * a.itemsize for a in leaves(trees[0])))
     with compiling(bool(wanted())):
-        return in_chunks(functools.partial(_formula, manifold, name), arrays, size)
+        return in_chunks(functools.partial(run_formula, manifold, name), trees, size)
 
 
-def _one_axis(a: Array, batch: Shape, shape: Shape) -> Array:
-    wide = a if a.shape == batch + shape else np.broadcast_to(a, batch + shape)
-    return wide.reshape(math.prod(batch), *shape)
-
-
-def gaussian_points(manifold: Any, batch: Any, rng: Any, dtype: Any, device: str) -> Array:
+def random_point(manifold: Any, batch: Any, rng: Any, dtype: Any, device: str) -> Tree:
     axes = tuple(whole_number("batch", n, 0) for n in (batch if np.iterable(batch) else [batch]))
     dtype = np.dtype(np.float64 if dtype is None else dtype)
     if dtype.char not in ("fd" if manifold.field == "real" else "fdFD"):
         raise TypeError(
             f"dtype is {dtype}; expected {manifold.field} single or double precision for {manifold}"
         )
-    return _gaussian(axes + manifold.shape, point_dtype(manifold, dtype), parse_device(device), rng)
+    noise = gaussian(manifold._point_slots, axes, dtype, parse_device(device), rng)
+    return call(manifold, "_uniform_point", "x", noise)
 
 
-def gaussian_like(a: Array, rng: Any) -> Array:
-    return _gaussian(a.shape, a.dtype, device_of(a), rng)
+def random_tangent(manifold: Any, x: Any, rng: Any) -> Tree:
+    x = slots.checked(manifold, manifold._point_slots, "x", x)
+    batch = np.broadcast_shapes(*slots.batch_shapes(manifold._point_slots, x))
+    noise = gaussian(manifold._tangent_slots, batch, slots.finest(x), device_of(x), rng)
+    return call(manifold, "_unit_tangent", "x v", x, noise)
 
 
-def _gaussian(shape: Shape, dtype: np.dtype, device: int, rng: Any) -> Array:
+def gaussian(form: Tree, batch: Shape, dtype: np.dtype, device: int, rng: Any) -> Tree:
+    """Standard normal real and imaginary parts for these slots."""
     generator = np.random.default_rng(rng)
+    return map_leaves(
+        lambda slot: _gaussian(batch + slot.shape, slot.dtype_like(dtype), device, generator), form
+    )
+
+
+def _gaussian(shape: Shape, dtype: np.dtype, device: int, generator: Any) -> Array:
     reals = (*shape[:-1], shape[-1] * (2 if dtype.kind == "c" else 1))
     if device == CPU:
         return generator.standard_normal(reals, real_dtype(dtype)).view(dtype)

@@ -10,29 +10,10 @@ from ..linalg.basics import largest, norm
 from .base import Manifold
 
 
-@dataclasses.dataclass(frozen=True, init=False)
-class Euclidean(Manifold):
-    """All real or complex arrays of one shape. Random points have standard normal parts."""
-
-    sides: Shape
-    field: str
+class Flat(Manifold):
+    """A linear space of arrays, onto which `_nearest_point` projects."""
 
     _smooth = (*Manifold._smooth, "_exp", "_log", "_retract", "_inverse_retract")
-
-    def __init__(self, *shape: int, field: str = "real") -> None:
-        if not shape:
-            raise ValueError("shape is empty; expected at least one side, as in Euclidean(3)")
-        object.__setattr__(self, "sides", tuple(whole_number("shape", n, 1) for n in shape))
-        object.__setattr__(self, "field", field)
-        self._check_options()
-
-    @property
-    def shape(self) -> Shape:
-        return self.sides
-
-    @property
-    def dim(self) -> int:
-        return self._reals * math.prod(self.sides)
 
     @property
     def _reach(self) -> float:
@@ -41,17 +22,11 @@ class Euclidean(Manifold):
     def _length(self, x: Array) -> Array:
         return np.maximum(norm(x), 1)
 
-    def _defect(self, x: Array) -> Array:
-        return 0 * largest(x)
-
-    def _nearest_point(self, a: Array) -> Array:
-        return a.copy()
-
     def _project(self, x: Array, a: Array) -> Array:
-        return a.copy()
+        return self._nearest_point(a)
 
     def _hessian(self, x: Array, bend: Array, ehess: Array, v: Array) -> Array:
-        return ehess
+        return self._nearest_point(ehess)
 
     def _exp(self, x: Array, v: Array) -> Array:
         return x + v
@@ -63,3 +38,35 @@ class Euclidean(Manifold):
         return v.copy()
 
     _retract, _inverse_retract = _exp, _log
+
+
+@dataclasses.dataclass(frozen=True, init=False)
+class Euclidean(Flat):
+    """All real or complex arrays of one shape. Random points have standard normal parts."""
+
+    sides: Shape
+    field: str
+
+    def __init__(self, *shape: int, field: str = "real") -> None:
+        vars(self).update(sides=checked_sides(type(self), shape), field=field)
+        self._check_options()
+
+    @property
+    def shape(self) -> Shape:
+        return self.sides
+
+    @property
+    def dim(self) -> int:
+        return self._reals * math.prod(self.sides)
+
+    def _defect(self, x: Array) -> Array:
+        return 0 * largest(x)
+
+    def _nearest_point(self, a: Array) -> Array:
+        return a.copy()
+
+
+def checked_sides(family: type, shape: Shape) -> Shape:
+    if not shape:
+        raise ValueError(f"shape is empty; expected at least one side, as in {family.__name__}(3)")
+    return tuple(whole_number("shape", n, 1) for n in shape)

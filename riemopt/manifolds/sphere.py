@@ -1,17 +1,19 @@
-"""The unit sphere."""
+"""The unit sphere, whole or within a subspace."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
 from ..arrays import Array, Shape, epsilon
-from ..linalg.basics import inner, nan_unless, noise_like, norm, normalized, scaled
-from ..trees import select
-from .base import Manifold
+from ..linalg.basics import inner, noise_like, norm, normalized, safe_size
+from ..trees import select, spread
+from .parameters import FixedMatrix, host_matrix
+from .unit_vectors import UnitVectors
 
 
 @dataclasses.dataclass(frozen=True)
-class Sphere(Manifold):
+class Sphere(UnitVectors):
     """The real or complex vectors of length n and norm 1. Geodesics are great circles.
 
     The retraction is (x + v) / ‖x + v‖.
@@ -19,6 +21,8 @@ class Sphere(Manifold):
 
     n: int
     field: str = "real"
+
+    _count = 1
 
     def __post_init__(self) -> None:
         self._check_options("n")
@@ -31,70 +35,57 @@ class Sphere(Manifold):
     def _has_two_components(self) -> bool:
         return not self.dim
 
+    def _dots(self, u: Array, v: Array) -> Array:
+        return spread(inner(u, v), u)
+
+    def _sizes(self, a: Array) -> Array:
+        return spread(safe_size(a), a)
+
+    def _lengths(self, a: Array) -> Array:
+        return spread(norm(a), a)
+
+
+@dataclasses.dataclass(frozen=True, init=False)
+class SubspaceSphere(Sphere):
+    """The unit vectors in the span of the columns of `basis`, or with `complement` across it.
+
+    `basis` is n x k, of any rank. The field is its own, unless `field` is given.
+    """
+
+    basis: FixedMatrix = dataclasses.field(kw_only=True)
+    complement: bool = False
+
+    def __init__(self, basis: Any, complement: bool = False, field: str | None = None) -> None:
+        a, field = host_matrix("basis", basis, field)
+        u, s, _ = np.linalg.svd(a, full_matrices=False)
+        span = FixedMatrix(u[:, s > max(a.shape) * epsilon(a) * s[0]])
+        vars(self).update(n=len(a), field=field, basis=span, complement=bool(complement))
+        self._check_options("n")
+        if not span.shape[1] or self.dim < 1:
+            raise ValueError(
+                f"basis spans {span.shape[1]} of {self.n} dimensions; expected at least 1, and a "
+                "sphere with more than two points"
+            )
+
     @property
     def dim(self) -> int:
-        return self._reals * self.n - 1
+        rank = self.basis.shape[1]
+        return self._reals * (self.n - rank if self.complement else rank) - 1
 
-    @property
-    def _reach(self) -> float:
-        return 2.0
+    def _within(self, a: Array) -> Array:
+        basis = self.basis.like(a)
+        along = (basis @ (basis.mT.conj() @ a[..., None]))[..., 0]
+        return a - along if self.complement else along
 
     def _defect(self, x: Array) -> Array:
-        return abs(inner(x, x) - 1)
-
-    def _nearest_point(self, a: Array) -> Array:
-        """Every point is nearest to 0."""
-        a = normalized(a)
-        return self._repair(select(inner(a, a) != 0, a, noise_like(a)))
+        return super()._defect(x) + norm(x - self._within(x))
 
     def _repair(self, x: Array) -> Array:
-        return scaled(1 / np.sqrt(inner(x, x)), x)
+        return self._unit(self._within(x))
 
-    def _step(self, x: Array, v: Array) -> Array:
-        return self._repair(x + v)
+    def _nearest_point(self, a: Array) -> Array:
+        a = self._within(normalized(a))
+        return self._repair(select(~(inner(a, a) < epsilon(a) ** 2), a, noise_like(a)))
 
     def _gradient(self, x: Array, egrad: Array) -> tuple[Array, Array]:
-        bend = inner(x, egrad)
-        return egrad - scaled(bend, x), bend
-
-    def _project(self, x: Array, a: Array) -> Array:
-        return self._gradient(x, a)[0]
-
-    def _hessian(self, x: Array, bend: Array, ehess: Array, v: Array) -> Array:
-        return self._project(x, ehess - scaled(bend, v))
-
-    def _inverse_retract(self, x: Array, y: Array) -> Array:
-        cosine = inner(x, y)
-        return scaled(nan_unless(cosine > 0, 1 / cosine), self._project(x, y - x))
-
-    def _exp(self, x: Array, v: Array) -> Array:
-        angle = _angle_of(v)
-        return self._repair(scaled(np.cos(angle), x) + scaled(_sinc(angle), v))
-
-    def _dist(self, x: Array, y: Array) -> Array:
-        angle = 2 * np.arctan2(norm(y - x), norm(y + x))
-        return angle if self.dim else nan_unless(angle < 1, angle)
-
-    def _log(self, x: Array, y: Array) -> Array:
-        """From the chord to x or to -x, whichever is shorter. At -x any direction will do."""
-        angle = self._dist(x, y)
-        way = self._project(x, select(angle < 2, y - x, y + x))
-        lost = (angle > 2) & (inner(way, way) < epsilon(x) ** 2)
-        way = self._project(x, select(~lost, way, noise_like(x)))
-        length = norm(way)
-        return scaled(angle / np.where(length == 0, 1, length), way)
-
-    def _parallel_transport(self, x: Array, direction: Array, v: Array) -> Array:
-        """A reflection in the geodesic's midpoint."""
-        middle = self._exp(x, 0.5 * direction)
-        return v - scaled(2 * inner(middle, v), middle)
-
-
-def _angle_of(v: Array) -> Array:
-    """NaN for a step so long that no digit of the angle is left."""
-    angle = np.sqrt(inner(v, v))
-    return nan_unless(angle * epsilon(v) < 0.01, angle)
-
-
-def _sinc(angle: Array) -> Array:
-    return np.where(angle == 0, 1, np.sin(angle) / angle)
+        return super()._gradient(x, self._within(egrad))

@@ -1,6 +1,6 @@
 """A manifold's methods inside of a user's callback."""
 
-import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,47 +9,70 @@ from ..arrays import Array, real_dtype
 from ..compiler import StandIn, over_stacks, primitive
 from ..compiler.calls import Spec
 from ..compiler.simplify import NORM
+from ..compiler.tracer import trace_of
+from ..linalg.basics import scaled
+from ..trees import Tree, leaves, map_arrays, rebuilt
+
+_GIVE_POINTS = ("_nearest_point", "_retract", "_exp")
 
 
-def call(manifold: Any, formula: str, arrays: list[StandIn]) -> StandIn:
+def call(manifold: Any, formula: str, forms: tuple, trees: tuple) -> Tree:
     """Lengths are roots of their squares, which are smooth at 0 and often all that a cost needs."""
-    if formula == "_norm":
-        return _root(call(manifold, "_inner", [*arrays, arrays[-1]]))
-    ranks = [len(manifold.shape)] * len(arrays)
-    if formula == "_dist" and "_log" in manifold._smooth:
-        return call(manifold, "_norm", [arrays[0], call(manifold, "_log", arrays)])
-    if formula == "_dist":
-        return _root(
-            over_stacks(functools.partial(_squared_dist, manifold=manifold), ranks, *arrays)
-        )
+    trees = map_arrays(trace_of(leaves(trees)).lift, trees)
+    ranks = [len(slot.shape) for slot in leaves(forms)]
+
+    def each(function: Callable[..., Tree]) -> Tree:
+        return over_stacks(lambda *parts: function(*rebuilt(forms, parts)), ranks, *leaves(trees))
+
+    def squared_dist(x: Tree, y: Tree) -> StandIn:
+        if "_log" in manifold._smooth:
+            return manifold._inner(x, *[manifold._log(x, y)] * 2)
+        return _squared_dist(*leaves((x, y)), manifold=manifold)
+
+    if formula in ("_norm", "_dist"):
+        square = each(squared_dist if formula == "_dist" else lambda x, v: manifold._inner(x, v, v))
+        return square.trace.record("sqrt", [square], NORM)
     if formula in manifold._smooth:
-        return over_stacks(getattr(manifold, formula), ranks, *arrays)
-    return over_stacks(functools.partial(_map, manifold=manifold, formula=formula), ranks, *arrays)
+        return each(getattr(manifold, formula))
+    return each(lambda *own: _whole(manifold, formula, forms, own))
 
 
-def _root(square: StandIn) -> StandIn:
-    return square.trace.record("sqrt", [square], NORM)
+def _result_slots(manifold: Any, formula: str) -> Tree:
+    return manifold._point_slots if formula in _GIVE_POINTS else manifold._tangent_slots
 
 
-def _map_results(x: StandIn, *_: StandIn, manifold: Any, formula: str) -> list[Spec]:
-    return [((), np.dtype(bool)) if formula == "_contains" else (x.shape, x.dtype)]
+def _whole(manifold: Any, formula: str, forms: tuple, trees: tuple) -> Tree:
+    """The formula as one step that has no derivative."""
+    results = _map(*leaves(trees), manifold=manifold, formula=formula, forms=forms)
+    if formula == "_contains":
+        return results
+    return rebuilt(_result_slots(manifold, formula), leaves(results))
+
+
+def _map_results(x: StandIn, *_: StandIn, manifold: Any, formula: str, forms: tuple) -> list[Spec]:
+    if formula == "_contains":
+        return [((), np.dtype(bool))]
+    return [(s.shape, s.dtype_like(x.dtype)) for s in leaves(_result_slots(manifold, formula))]
 
 
 @primitive(_map_results)
-def _map(*arrays: Array, manifold: Any, formula: str) -> Array:
-    return getattr(manifold, formula)(*arrays)
+def _map(*parts: Array, manifold: Any, formula: str, forms: tuple) -> tuple:
+    return tuple(leaves(getattr(manifold, formula)(*rebuilt(forms, parts))))
 
 
 @_map.reversed_by
-def _map_reverse(*_: object, manifold: Any, formula: str) -> Array:
+def _map_reverse(*_: object, manifold: Any, formula: str, forms: tuple) -> Array:
     raise NotImplementedError(f"{type(manifold).__name__}.{formula[1:]}")
 
 
-@primitive(lambda x, y, manifold: [((), real_dtype(x.dtype))])
-def _squared_dist(x: Array, y: Array, manifold: Any) -> Array:
-    return manifold._dist(x, y) ** 2
+@primitive(lambda x, *_, manifold: [((), real_dtype(x.dtype))])
+def _squared_dist(*parts: Array, manifold: Any) -> Array:
+    return manifold._dist(*rebuilt((manifold._point_slots,) * 2, parts)) ** 2
 
 
 @_squared_dist.reversed_by
-def _squared_dist_reverse(i: int, g: list, _: tuple, *ends: Array, manifold: Any) -> Array:
-    return -2 * g[0] * _map(ends[i], ends[1 - i], manifold=manifold, formula="_log")
+def _squared_dist_reverse(i: int, g: list, _: tuple, *parts: Array, manifold: Any) -> Array:
+    forms, (end, part) = (manifold._point_slots,) * 2, divmod(i, len(parts) // 2)
+    ends = rebuilt(forms, parts)[:: -1 if end else 1]
+    gradient = manifold._lower(ends[0], _whole(manifold, "_log", forms, ends))
+    return scaled(-2 * g[0], leaves(gradient)[part])

@@ -27,4 +27,4 @@ def nearby(manifold: Manifold, x: Array, v: Array) -> Nearby:
         * manifold._length(x)
         / np.sqrt(np.maximum(manifold._inner(x, v, v), tiny(x)))
     )
-    return Nearby(x + scaled(step, v), step)
+    return Nearby(manifold._nudged(x, scaled(step, v)), step)

@@ -8,7 +8,7 @@ import numpy as np
 from ..arrays import Array, epsilon, whole_number
 from ..linalg.basics import scaled
 from ..manifolds import Manifold
-from ..trees import select
+from ..trees import map_arrays, select
 from .line_search import LineSearchSolver, Move, Turn
 from .state import Point
 
@@ -39,8 +39,9 @@ class LBFGS(LineSearchSolver):
     """Quasi-Newton steps from the last few changes of point and gradient.
 
     The two-loop recursion (Nocedal and Wright, Numerical Optimization, 2006, section 7.2) runs in
-    the ambient space, and only its result is projected, so no pair is ever transported. Pairs
-    without positive curvature are left out, and a failed search forgets them all.
+    the ambient space, and only its result is projected, so no pair is transported. Only where
+    the metric is not the ambient one, or on fixed rank, are they carried along. Pairs without
+    positive curvature are left out, and a failed search forgets them all.
 
     Args:
         memory: how many pairs to keep. Each takes two points of memory, or three with a
@@ -57,7 +58,7 @@ class LBFGS(LineSearchSolver):
         object.__setattr__(self, "memory", whole_number("memory", self.memory, 1))
 
     def first_past(self, point: Point) -> Past:
-        zero, none = np.zeros_like(point.grad), np.zeros_like(point.square)
+        zero, none = map_arrays(np.zeros_like, point.grad), np.zeros_like(point.square)
         pair = Pair(zero, zero, None if point.preconditioned is None else zero, none)
         return Past((pair,) * self.memory, none)
 
@@ -82,10 +83,19 @@ class LBFGS(LineSearchSolver):
 def _remembered(manifold: Manifold, move: Move, past: Past) -> Past:
     before, after = move.before, move.after
     rise = move.slope_after - move.slope_before
+
+    def carried(v: Array) -> Array:
+        return (
+            v if manifold._is_embedded or v is None else manifold._transport(before.x, after.x, v)
+        )
+
+    past = past._replace(
+        pairs=tuple(Pair._make([*map(carried, p[:3]), p.weight]) for p in past.pairs)
+    )
     pair = Pair(
-        scaled(move.step, move.direction),
-        after.grad - before.grad,
-        None if after.preconditioned is None else after.ascent - before.ascent,
+        scaled(move.step, carried(move.direction)),
+        after.grad - carried(before.grad),
+        None if after.preconditioned is None else after.ascent - carried(before.ascent),
         1 / (move.step * rise),
     )
     scale = move.step * rise / manifold._inner(after.x, pair.change, pair.ascent_change)

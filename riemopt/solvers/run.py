@@ -10,6 +10,7 @@ from ..linalg.basics import largest, scaled
 from ..manifolds import Manifold
 from ..objective import HessianSource, Objective
 from ..result import Evaluations, Status
+from ..trees import map_leaves
 from .base import Proposal, Solver
 from .log import Log
 from .state import DUE, FRESH, OFF_MANIFOLD, RUNNING, STUCK, Gauge, Limits, Point, Records, State
@@ -35,9 +36,12 @@ def advance(state: State, solver: Solver, objective: Objective, limits: Limits, 
 
 def blank_state(solver: Solver, manifold: Manifold, dtype: np.dtype, preconditioned: bool) -> State:
     """One fresh member on the host, whose every entry but the status is a placeholder."""
-    x, count = np.zeros((1, *manifold.shape), dtype), np.zeros(1, np.int32)
-    cost = largest(x)
-    point = _point(solver, manifold, Evaluated(x, cost, x, x if preconditioned else None), cost)
+    x, v = (
+        map_leaves(lambda slot: np.zeros((1, *slot.shape), slot.dtype_like(dtype)), slots)
+        for slots in (manifold._point_slots, manifold._tangent_slots)
+    )
+    cost, count = largest(x), np.zeros(1, np.int32)
+    point = _point(solver, manifold, Evaluated(x, cost, v, v if preconditioned else None), cost)
     gauge, records = Gauge(*[cost] * len(Gauge._fields)), Records(cost, cost, count)
     counts = Evaluations(count, count, count)
     return State(point, gauge, records, count + FRESH, count, counts, solver.start(manifold, point))
@@ -107,7 +111,7 @@ def _first_state(
     evaluated: Evaluated,
 ) -> State:
     (x, cost, egrad, _), (iterations, evaluations) = evaluated, counts
-    size = largest(egrad)
+    size = manifold._gradient_scale(x, egrad)
     unit = 1 / np.where(size > 0, np.minimum(np.maximum(size, tiny(x)), 1 / tiny(x)), 1)
     point = _point(solver, manifold, evaluated, unit)
     status = np.where(point.grad_norm <= limits.gtol, Status.CONVERGED.value, 0 * iterations + DUE)

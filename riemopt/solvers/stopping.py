@@ -9,7 +9,7 @@ import numpy as np
 
 from ..arrays import Array, epsilon, tiny
 from ..compiler import fused
-from ..linalg.basics import inner, noise_like, scaled
+from ..linalg.basics import noise_like, scaled
 from ..manifolds import Manifold
 from ..objective import Objective
 from ..result import Status
@@ -43,13 +43,13 @@ def after_review(state: State, review: Review, limits: Limits) -> State:
 
 def examine(state: State, objective: Objective, limits: Limits) -> State:
     """Measure the scales at the present point, and give a final status or go on."""
-    near = _probe_point(objective.manifold, state.point.x)
+    near = _probe_point(objective.manifold, state.point.x, state.point.grad)
     return _verdict(state, objective.manifold, limits, near, objective.egrad(near.x))
 
 
 @fused
-def _probe_point(manifold: Manifold, x: Array) -> Nearby:
-    v = manifold._project(x, noise_like(x))
+def _probe_point(manifold: Manifold, x: Array, like: Array) -> Nearby:
+    v = manifold._project(x, noise_like(like))
     return nearby(
         manifold, x, scaled(1 / np.maximum(np.sqrt(manifold._inner(x, v, v)), tiny(x)), v)
     )
@@ -60,8 +60,8 @@ def _verdict(state: State, manifold: Manifold, limits: Limits, near: Nearby, egr
     point, unit = state.point, state.gauge.unit
     egrad = scaled(unit, egrad)
     hessian = near.hessian(manifold, point.x, point.grad, egrad)
-    curvature, size = manifold._norm(point.x, hessian), np.sqrt(inner(point.x, point.x))
-    terms = np.sqrt(inner(egrad, egrad)) + curvature * size
+    curvature, size = manifold._norm(point.x, hessian), manifold._size(point.x)
+    terms = manifold._gradient_size(point.x, egrad) + curvature * size
     known = np.isfinite(terms)  # it is not if the probe left the cost's domain
     curvature, floor = np.where(known, curvature, 0), np.where(known, 10 * epsilon(size) * terms, 0)
 

@@ -14,6 +14,7 @@ from ..compiler import Probe, fused, while_loop
 from ..linalg.basics import scaled
 from ..manifolds import Manifold
 from ..objective import HessianSource, Objective
+from ..trees import map_arrays
 from .differences import Nearby, nearby
 from .state import Point
 
@@ -90,7 +91,11 @@ def _start(manifold: Manifold, point: Point, live: Array) -> Iterate:
     zero = np.zeros_like(rz)
     tally = Tally(rz, zero, zero, dd, zero, np.zeros_like(rz, np.int32), zero != 0, live)
     return Iterate(
-        np.zeros_like(point.grad), point.grad, point.preconditioned, -point.ascent, tally
+        map_arrays(np.zeros_like, point.grad),
+        point.grad,
+        point.preconditioned,
+        -point.ascent,
+        tally,
     )
 
 

@@ -1,0 +1,191 @@
+"""Arrays with positive entries, and the open simplex."""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from ..arrays import Array, Shape, epsilon, tiny
+from ..compiler import while_loop
+from ..linalg.basics import inner, largest, nan_unless, norm
+from ..trees import spread
+from .curved import Curved
+from .euclidean import checked_sides
+from .sphere import Sphere
+
+
+def _is_positive(x: Array) -> Array:
+    return largest(np.where((x > 0) & (x < math.inf), 0 * x, 1)) == 0
+
+
+def _inside(x: Array) -> Array:
+    return nan_unless(_is_positive(x), x)
+
+
+@dataclasses.dataclass(frozen=True, init=False)
+class Positive(Curved):
+    """The real arrays of one shape with positive entries, with the metric Σ u v / x².
+
+    It is flat in log(x), so the boundary is infinitely far. The retraction is `exp`.
+    """
+
+    sides: Shape
+
+    def __init__(self, *shape: int) -> None:
+        vars(self).update(sides=checked_sides(type(self), shape))
+
+    @property
+    def shape(self) -> Shape:
+        return self.sides
+
+    @property
+    def dim(self) -> int:
+        return math.prod(self.sides)
+
+    def _defect(self, x: Array) -> Array:
+        return np.where(_is_positive(x), 0 * largest(x), math.inf)
+
+    def _nearest_point(self, a: Array) -> Array:
+        return np.where(a <= 0, spread(np.maximum(epsilon(a) * largest(a), tiny(a)), a), a)
+
+    def _uniform_point(self, gaussian: Array) -> Array:
+        return np.exp(0.5 * gaussian)
+
+    def _project(self, x: Array, a: Array) -> Array:
+        return a.copy()
+
+    def _inner(self, x: Array, u: Array, v: Array) -> Array:
+        return inner(u / x, v / x)
+
+    def _gradient(self, x: Array, egrad: Array) -> tuple[Array, Array]:
+        return x * (x * egrad), x * egrad
+
+    def _lower(self, x: Array, v: Array) -> Array:
+        return v / x / x
+
+    def _hessian(self, x: Array, bend: Array, ehess: Array, v: Array) -> Array:
+        return x * (x * ehess) + bend * v
+
+    def _exp(self, x: Array, v: Array) -> Array:
+        return _inside(x * np.exp(v / x))
+
+    def _log_ratios(self, x: Array, y: Array) -> Array:
+        change = (y - x) / _inside(x)
+        return np.where(abs(change) < 0.5, np.log1p(change), np.log(_inside(y)) - np.log(x))
+
+    def _log(self, x: Array, y: Array) -> Array:
+        return x * self._log_ratios(x, y)
+
+    def _dist(self, x: Array, y: Array) -> Array:
+        return norm(self._log_ratios(x, y))
+
+    def _transport(self, x: Array, y: Array, v: Array) -> Array:
+        return v / x * y
+
+    def _parallel_transport(self, x: Array, direction: Array, v: Array) -> Array:
+        return v * np.exp(direction / x)
+
+    _retract, _inverse_retract = _exp, _log
+
+
+def _total(a: Array) -> Array:
+    return a.sum(-1, keepdims=True)
+
+
+@dataclasses.dataclass(frozen=True)
+class Simplex(Curved):
+    """The vectors of n positive entries that add up to 1, with Fisher's metric Σ u v / x.
+
+    2 sqrt(x) lies on a sphere of radius 2, whose geodesics these are: `exp` is NaN for one that
+    leaves. The retraction, x exp(v / x) over its sum, never does.
+    """
+
+    n: int
+
+    def __post_init__(self) -> None:
+        self._check_options("n")
+
+    @property
+    def shape(self) -> Shape:
+        return (self.n,)
+
+    @property
+    def dim(self) -> int:
+        return self.n - 1
+
+    @property
+    def _reach(self) -> float:
+        return 1.0
+
+    def _room(self, x: Array) -> Array:
+        return 2 / np.sqrt(largest(1 / x))
+
+    def _defect(self, x: Array) -> Array:
+        return np.where(_is_positive(x), largest(_total(x) - 1), math.inf)
+
+    def _repair(self, x: Array) -> Array:
+        return x / _total(x)
+
+    def _nearest_point(self, a: Array) -> Array:
+        """Michelot's method (J. Optim. Theory Appl. 50, 1986). Entries that it cuts become eps."""
+        a = a - a.max(-1, keepdims=True)
+        count = self.n + 0 * _total(a)
+        level = while_loop(_cuts_more, _cut, ((_total(a) - 1) / count, count, count + 1), a)[0]
+        return self._repair(np.where(a <= level, epsilon(a), a - level))
+
+    def _uniform_point(self, gaussian: Array) -> Array:
+        return self._repair(np.exp(0.5 * gaussian))
+
+    def _project(self, x: Array, a: Array) -> Array:
+        return a - _total(a) * x
+
+    def _inner(self, x: Array, u: Array, v: Array) -> Array:
+        return inner(u / x, v)
+
+    def _gradient(self, x: Array, egrad: Array) -> tuple[Array, Array]:
+        centred = egrad - _total(x * egrad)
+        return x * centred, centred
+
+    def _lower(self, x: Array, v: Array) -> Array:
+        return v / x
+
+    def _hessian(self, x: Array, bend: Array, ehess: Array, v: Array) -> Array:
+        return self._project(x, x * ehess + 0.5 * bend * v)
+
+    def _retract(self, x: Array, v: Array) -> Array:
+        rates = v / x
+        grown = x * np.exp(rates - rates.max(-1, keepdims=True))
+        return np.maximum(self._repair(grown), tiny(x) ** 0.5)
+
+    def _inverse_retract(self, x: Array, y: Array) -> Array:
+        return self._project(x, Positive(self.n)._log(x, y))
+
+    def _exp(self, x: Array, v: Array) -> Array:
+        root = np.sqrt(x)
+        short = self._inner(x, v, v) < math.pi**2
+        return nan_unless(short, _inside(Sphere(self.n)._exp(root, 0.5 * v / root))) ** 2
+
+    def _log(self, x: Array, y: Array) -> Array:
+        root = np.sqrt(_inside(x))
+        return 2 * root * Sphere(self.n)._log(root, np.sqrt(_inside(y)))
+
+    def _dist(self, x: Array, y: Array) -> Array:
+        return 2 * Sphere(self.n)._dist(np.sqrt(_inside(x)), np.sqrt(_inside(y)))
+
+    def _transport(self, x: Array, y: Array, v: Array) -> Array:
+        return self._project(y, v * np.sqrt(y / x))
+
+    def _parallel_transport(self, x: Array, direction: Array, v: Array) -> Array:
+        root = np.sqrt(x)
+        carried = Sphere(self.n)._parallel_transport(root, 0.5 * direction / root, v / root)
+        return carried * np.sqrt(self._exp(x, direction))
+
+
+def _cuts_more(state: tuple, _: Array) -> Array:
+    return (state[1] < state[2])[..., 0]
+
+
+def _cut(state: tuple, a: Array) -> tuple:
+    level, count, _ = state
+    kept = _total(np.where(a > level, np.ones_like(a), 0))
+    return (_total(np.where(a > level, a, 0)) - 1) / kept, kept, count

@@ -1,0 +1,114 @@
+"""Many points of one manifold, as one point."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, whole_number
+from ..compiler import StandIn, over_stacks
+from ..linalg.basics import largest, norm
+from ..slots import Slot, shapes_of
+from ..trees import Tree, leaves, map_arrays, map_leaves, rebuilt
+from .base import Manifold
+from .batching import run_formula
+
+
+def _by_copy(name: str, combine: Callable[[Array], Array] = lambda a: a) -> Any:
+    def formula(self: "Power", *trees: Tree) -> Tree:
+        values = self._each(name, *trees)
+        return values if type(values) is float else combine(values)
+
+    return formula
+
+
+def _total(a: Array) -> Array:
+    return a.sum(-1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Power(Manifold):
+    """`count` points of a manifold, along a first axis. Distances add in squares.
+
+    The copies run as a larger batch, so a solve is several kernels and not one.
+    """
+
+    manifold: Manifold
+    count: int
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.manifold, Manifold):
+            raise TypeError(f"manifold is {self.manifold!r}; expected one such as Sphere(3)")
+        names = ("field", "_is_embedded", "_is_factored")
+        vars(self).update({name: getattr(self.manifold, name) for name in names})
+        smooth = tuple(name for name in Manifold._smooth if name in self.manifold._smooth)
+        vars(self).update(count=whole_number("count", self.count, 1), _smooth=smooth)
+
+    @property
+    def shape(self) -> Any:
+        return shapes_of(self._point_slots)
+
+    @property
+    def dim(self) -> int:
+        return self.count * self.manifold.dim
+
+    def _stacked(self, slots: Tree) -> Tree:
+        return map_leaves(lambda slot: Slot((self.count, *slot.shape), slot.field), slots)
+
+    @property
+    def _point_slots(self) -> Tree:
+        return self._stacked(self.manifold._point_slots)
+
+    @property
+    def _tangent_slots(self) -> Tree:
+        return self._stacked(self.manifold._tangent_slots)
+
+    @property
+    def _ambient_slots(self) -> Tree:
+        return self._stacked(self.manifold._ambient_slots)
+
+    @property
+    def _reach(self) -> float:
+        return math.sqrt(self.count) * self.manifold._reach
+
+    def _each(self, name: str, *trees: Tree) -> Tree:
+        arrays = leaves(trees)
+        if isinstance(arrays[0], StandIn):
+            if not arrays[0].trace.symbolic:
+                arrays[0].trace.refuse("the copies of a Power are a batch of their own")
+            formula = getattr(self.manifold, name)
+            ranks = [a.ndim - 1 for a in arrays]
+            return over_stacks(lambda *parts: formula(*rebuilt(trees, parts)), ranks, *arrays)
+        members = next((len(a) for a in arrays if len(a) != 1), 1)
+
+        def flat(a: Array) -> Array:
+            wide = a if len(a) == members else np.broadcast_to(a, (members, *a.shape[1:]))
+            return wide.reshape(members * self.count, *a.shape[2:])
+
+        results = run_formula(self.manifold, name, *map_arrays(flat, trees))
+        return map_arrays(lambda a: a.reshape(members, self.count, *a.shape[1:]), results)
+
+    def _inner(self, x: Tree, u: Tree, v: Tree) -> Array:
+        return (
+            super()._inner(x, u, v) if self._is_embedded else _total(self._each("_inner", x, u, v))
+        )
+
+    def _inner_across(self, x: Tree, y: Tree, u: Tree, v: Tree) -> Array:
+        if self._is_embedded:
+            return super()._inner_across(x, y, u, v)
+        return _total(self._each("_inner_across", x, y, u, v))
+
+    _defect, _length = _by_copy("_defect", largest), _by_copy("_length", largest)
+    _gradient_scale = _by_copy("_gradient_scale", largest)
+    _room = _by_copy("_room", lambda rooms: rooms.min(-1))
+    _norm, _dist = _by_copy("_norm", norm), _by_copy("_dist", norm)
+    _size, _gradient_size = _by_copy("_size", norm), _by_copy("_gradient_size", norm)
+    _project, _gradient, _hessian = map(_by_copy, ("_project", "_gradient", "_hessian"))
+    _lower, _egrad_from_parts = map(_by_copy, ("_lower", "_egrad_from_parts"))
+    _nudged, _as_ambient, _repair = map(_by_copy, ("_nudged", "_as_ambient", "_repair"))
+    _nearest_point, _uniform_point = map(_by_copy, ("_nearest_point", "_uniform_point"))
+    _retract, _step, _inverse_retract = map(_by_copy, ("_retract", "_step", "_inverse_retract"))
+    _exp, _log, _second_order_step = map(_by_copy, ("_exp", "_log", "_second_order_step"))
+    _transport, _parallel_transport = map(_by_copy, ("_transport", "_parallel_transport"))

@@ -1,0 +1,134 @@
+"""Positive semidefinite matrices of fixed rank, each held as a factor x of x xᴴ.
+
+A cost must not change when x is multiplied by a unitary k x k matrix. A tangent vector v has xᴴv
+Hermitian (Journée, Bach, Absil and Sepulchre, SIAM J. Optim. 20, 2010).
+"""
+
+import dataclasses
+import math
+
+import numpy as np
+
+from ..arrays import Array, Shape, epsilon
+from ..compiler import when
+from ..linalg.basics import (
+    adjoint,
+    column_dots,
+    column_sizes,
+    gram,
+    largest,
+    norm,
+    normalized,
+    scaled,
+    skew_part,
+)
+from ..linalg.cholesky import cholesky_pair
+from ..linalg.equations import lyapunov
+from ..linalg.polar_factors import polar_factor
+from .base import Manifold
+from .unit_vectors import UnitVectors
+
+
+@dataclasses.dataclass(frozen=True)
+class _Factors(Manifold):
+    n: int
+    k: int
+    field: str = "real"
+
+    def __post_init__(self) -> None:
+        self._check_options("n", "k")
+        if self.k > self.n:
+            raise ValueError(f"k is {self.k}; expected at most n, which is {self.n}")
+
+    @property
+    def shape(self) -> Shape:
+        return (self.n, self.k)
+
+    @property
+    def dim(self) -> int:
+        return self._reals * (self.n * self.k - self.k * (self.k + 1) // 2) + self.k
+
+
+def _spin(x: Array, a: Array) -> Array:
+    """The skew s for which x s is the part of a that only turns the factor."""
+    return lyapunov(gram(x), 2 * skew_part(adjoint(x) @ a))
+
+
+def _least_singular_value(x: Array) -> Array:
+    """A lower bound, or NaN if the rank is not full."""
+    return largest(x) / norm(cholesky_pair(gram(normalized(x)))[1])
+
+
+class PositiveSemidefinite(_Factors):
+    """The n x n matrices x xᴴ of rank k, with the Bures-Wasserstein metric. A point is x, n x k."""
+
+    @property
+    def _reach(self) -> float:
+        return math.inf
+
+    def _length(self, x: Array) -> Array:
+        return norm(x)
+
+    def _room(self, x: Array) -> Array:
+        return _least_singular_value(x)
+
+    def _defect(self, x: Array) -> Array:
+        return np.where(_least_singular_value(x) > 0, 0 * largest(x), math.inf)
+
+    def _repair(self, x: Array) -> Array:
+        return x.copy()
+
+    def _nearest_point(self, a: Array) -> Array:
+        return when(~(_least_singular_value(a) > 0), _with_full_rank, a.copy())
+
+    def _gradient(self, x: Array, egrad: Array) -> tuple[Array, Array]:
+        spin = _spin(x, egrad)
+        return egrad - x @ spin, spin
+
+    def _project(self, x: Array, a: Array) -> Array:
+        return self._gradient(x, a)[0]
+
+    def _hessian(self, x: Array, bend: Array, ehess: Array, v: Array) -> Array:
+        return self._project(x, ehess - v @ bend)
+
+    def _exp(self, x: Array, v: Array) -> Array:
+        return x + v
+
+    def _log(self, x: Array, y: Array) -> Array:
+        return y @ polar_factor(adjoint(y) @ x) - x
+
+    _retract, _inverse_retract = _exp, _log
+
+
+def _with_full_rank(a: Array) -> Array:
+    size = np.where(largest(a) > 0, norm(a), 1)
+    return a + scaled(8 * epsilon(a) ** 0.5 * size, polar_factor(a))
+
+
+class Elliptope(_Factors, UnitVectors):
+    """The correlation matrices x xᴴ of rank k. A point is x, n x k, with rows of norm 1."""
+
+    @property
+    def dim(self) -> int:
+        return super().dim - self.n
+
+    @property
+    def _count(self) -> int:
+        return self.n
+
+    def _dots(self, u: Array, v: Array) -> Array:
+        return column_dots(u.mT, v.mT).mT
+
+    def _sizes(self, a: Array) -> Array:
+        return column_sizes(a.mT).mT
+
+    def _gradient(self, x: Array, egrad: Array) -> tuple[Array, tuple]:
+        across, stretch = super()._gradient(x, egrad)
+        spin = _spin(x, across)
+        return across - x @ spin, (stretch, spin)
+
+    def _hessian(self, x: Array, bend: tuple, ehess: Array, v: Array) -> Array:
+        return self._project(x, ehess - bend[0] * v - v @ bend[1])
+
+    _inverse_retract, _log, _dist = Manifold._inverse_retract, Manifold._log, Manifold._dist
+    _parallel_transport = Manifold._parallel_transport

@@ -1,0 +1,55 @@
+"""The flat spaces of symmetric and of skew-symmetric matrices."""
+
+import abc
+import dataclasses
+
+from ..arrays import Array, Shape
+from ..linalg.basics import hermitian_part, norm, normalized, skew_part
+from .euclidean import Flat
+
+
+@dataclasses.dataclass(frozen=True)
+class _Subspace(Flat):
+    n: int
+    field: str = "real"
+
+    def __post_init__(self) -> None:
+        self._check_options("n")
+
+    @property
+    def shape(self) -> Shape:
+        return (self.n, self.n)
+
+    @abc.abstractmethod
+    def _nearest_point(self, a: Array) -> Array: ...
+
+    def _defect(self, x: Array) -> Array:
+        unit = normalized(x)
+        return norm(unit - self._nearest_point(unit))
+
+    def _exp(self, x: Array, v: Array) -> Array:
+        return self._nearest_point(x + v)
+
+    _retract = _exp
+
+
+class Symmetric(_Subspace):
+    """The n x n matrices with xᴴ = x: symmetric ones, or with `field="complex"` Hermitian."""
+
+    @property
+    def dim(self) -> int:
+        return self.n + self._reals * self.n * (self.n - 1) // 2
+
+    def _nearest_point(self, a: Array) -> Array:
+        return hermitian_part(a)
+
+
+class SkewSymmetric(_Subspace):
+    """The n x n matrices with xᴴ = -x."""
+
+    @property
+    def dim(self) -> int:
+        return self._reals * self.n * (self.n + 1) // 2 - self.n
+
+    def _nearest_point(self, a: Array) -> Array:
+        return skew_part(a)
