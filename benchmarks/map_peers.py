@@ -211,7 +211,11 @@ def numpy_formulas() -> Formulas:
     import scipy.linalg
 
     return Formulas(
-        np, lambda n, a: np.eye(n, dtype=a.dtype), np.divide, scipy.linalg.expm, use_svd=True
+        np,
+        lambda n, a: np.eye(n, dtype=a.dtype),
+        lambda y, r: y @ np.linalg.inv(r),
+        scipy.linalg.expm,
+        use_svd=True,
     )
 
 

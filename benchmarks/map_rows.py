@@ -83,6 +83,16 @@ class Row(NamedTuple):
             "parallel_transport": [x, v, w],
         }.get(self.method, [x, v])
 
+    @property
+    def is_tiny(self) -> bool:
+        return self.manifold.n <= 8
+
+    def peer(self, formulas: Any) -> Any:
+        return formulas.formula(self.manifold, self.method)
+
+    def geoopt(self) -> None:
+        """It is not timed on frames."""
+
     def function(self, device: str) -> Any:
         if self.method == "random_point":
             return lambda: self.manifold.random_point(self.members, dtype=self.dtype, device=device)

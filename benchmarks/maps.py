@@ -1,7 +1,7 @@
 """Times every map through the public API beside the fastest peer, with errors against float64.
 
 python benchmarks/maps.py cpu      one thread, beside NumPy's SVD and closed forms
-python benchmarks/maps.py gpu      beside CuPy, PyTorch and JAX
+python benchmarks/maps.py gpu      beside CuPy, PyTorch, JAX and Geoopt
 python benchmarks/maps.py limits   GPU bandwidth of the cheap maps, and the host time of a call
 """
 
@@ -21,11 +21,13 @@ from typing import Any, NamedTuple
 import map_peers
 import numpy as np
 from map_rows import DISTINCT_MEMBERS, Row, all_rows
+from more_rows import more_rows
 from timing import geometric_mean, print_header, print_row, processor, seconds_per_call
 
 import riemopt as ro
 
 CHECKED_MEMBERS = 16
+EAGER = ("torch", "cupy", "geoopt")
 HOPELESS_SECONDS = 0.01
 """A peer that takes this long for the distinct members, and thrice the best peer's time for all
 members, loops over the batch and is not timed."""
@@ -44,8 +46,8 @@ def right_answer(row: Row, arguments: list[np.ndarray]) -> np.ndarray | None:
     """
     if row.method.startswith("random"):
         return None
-    formula = map_peers.numpy_formulas().formula(row.manifold, row.method)
-    if formula is None or (row.method, row.manifold.retraction) == ("retract", "qr"):
+    formula = row.peer(map_peers.numpy_formulas())
+    if formula is None or row.cells()[2] == "qr retract":
         formula = row.function("cpu")
     return 1.0 * formula(*(a[:CHECKED_MEMBERS] for a in arguments))
 
@@ -59,8 +61,11 @@ def error_of(answer: np.ndarray, right: np.ndarray | None) -> str:
 
 
 def repeated(xp: Any, arguments: list[np.ndarray], row: Row) -> list[Any]:
-    times = (max(1, row.members // DISTINCT_MEMBERS), 1, 1)
-    return [xp.tile(xp.asarray(a, row.dtype, order="C"), times) for a in arguments]
+    times = max(1, row.members // DISTINCT_MEMBERS)
+    return [
+        xp.tile(xp.asarray(a, row.dtype, order="C"), (times, *[1] * (a.ndim - 1)))
+        for a in arguments
+    ]
 
 
 def report(results: list[tuple[Row, Timing, Timing | None]]) -> None:
@@ -93,9 +98,10 @@ def run_cpu(rows: list[Row]) -> None:
     print(f"{processor()}, one thread, with batches cut to 2 million entries; ms a call")
     results = []
     for row in rows:
-        most = max(1, 2**21 // math.prod(row.manifold.shape) // DISTINCT_MEMBERS)
+        exact, peer = row.arguments(), row.peer(map_peers.numpy_formulas())
+        entries = exact[0][0].size if exact else math.prod(row.manifold.shape)
+        most = max(1, 2**21 // entries // DISTINCT_MEMBERS)
         row = row._replace(members=min(row.members, most * DISTINCT_MEMBERS))
-        exact, peer = row.arguments(), map_peers.numpy_formulas().formula(row.manifold, row.method)
         mine = measure("", row.function("cpu"), row, exact)
         results.append((row, mine, peer and measure("numpy", peer, row, exact)))
     report(results)
@@ -113,21 +119,25 @@ class Contest:
         self.arrays = [a.astype(row.dtype) for a in exact]
         self.right = right_answer(row, exact)
         self.entries = {"riemopt": (row.function("cuda"), cupy.asarray)}
-        for name, formulas in map_peers.gpu_formulas(tiny=row.manifold.n <= 8).items():
-            formula = formulas.formula(row.manifold, row.method)
+        for name, formulas in map_peers.gpu_formulas(tiny=row.is_tiny).items():
+            formula = row.peer(formulas)
             if formula and name == "jax":
-                shape = jax.ShapeDtypeStruct((row.members, *row.manifold.shape), row.dtype)
-                compiled = jax.jit(formula).lower(*[shape] * len(exact)).compile()
+                shapes = [
+                    jax.ShapeDtypeStruct((row.members, *a.shape[1:]), row.dtype) for a in exact
+                ]
+                compiled = jax.jit(formula).lower(*shapes).compile()
                 self.entries[name] = (compiled, jax.numpy.from_dlpack)
             elif formula:
                 self.entries[name] = (
                     formula,
                     torch.from_dlpack if name == "torch" else cupy.asarray,
                 )
+        if geoopt := row.geoopt():
+            self.entries["geoopt"] = (geoopt, torch.from_dlpack)
         few = row._replace(members=min(row.members, DISTINCT_MEMBERS))
         with ro.compiling(True):
             few.function("cuda")(*repeated(cupy, self.arrays, few))
-        for function, convert in [self.entries[n] for n in ("torch", "cupy") if n in self.entries]:
+        for function, convert in [self.entries[n] for n in EAGER if n in self.entries]:
             function(*map(convert, repeated(cupy, self.arrays, few)))
         release_memory()
 
@@ -144,20 +154,26 @@ class Contest:
                 timings.append(self._timing(name, sets, limit))
             except (MemoryError, RuntimeError) as error:  # `eigh` of a million asks for 265 GB
                 print(*self.row.cells(), f"failed in {name}: {error!r:.60}", file=sys.stderr)
-        return self.row, timings[0], min(filter(None, timings[1:]), default=None)
+        peers = [timing for timing in timings[1:] if timing]
+        best = min(peers, default=None)
+        if best and peers[-1].name == "geoopt" != best.name:
+            best = best._replace(name=f"{best.name} (geoopt {peers[-1].milliseconds:.3g} ms)")
+        return self.row, timings[0], best
 
     def _timing(self, name: str, sets: list, limit: float) -> Any:
         import cupy
 
         function, convert = self.entries[name]
         inputs = [list(map(convert, arrays)) for arrays in sets]
-        if name in ("torch", "cupy"):
+        if name in EAGER:
             few = [a[:DISTINCT_MEMBERS] for a in inputs[0]]
             if seconds_per_call(function, [few], wait, give_up=0) > max(limit, HOPELESS_SECONDS):
                 return None
         for _ in range(17 if name == "riemopt" and self.row.members == 1 else 1):
             wait(answer := function(*inputs[0]))
-        answer = cupy.from_dlpack(answer.resolve_conj() if name == "torch" else answer)
+        answer = cupy.from_dlpack(
+            answer.detach().resolve_conj() if hasattr(answer, "detach") else answer
+        )
         error = error_of(answer[:CHECKED_MEMBERS].get(), self.right)
         seconds = seconds_per_call(function, inputs, wait, run_seconds=0.01, give_up=limit)
         return Timing(1000 * seconds, error, name)
@@ -257,8 +273,10 @@ def main() -> None:
     parser.add_argument("what", choices=("cpu", "gpu", "limits"))
     parser.add_argument("--only", default="", help="a pattern such as 'x 32 x 16 float32 log'")
     parser.add_argument("--workers", type=int, default=4, help="processes that compile at once")
+    parser.add_argument("--more", action="store_true", help="the manifolds beyond the frames")
     options = parser.parse_args()
-    rows = [row for row in all_rows() if re.search(options.only, " ".join(row.cells()))]
+    every = more_rows() if options.more else all_rows()
+    rows = [row for row in every if re.search(options.only, " ".join(row.cells()))]
     if options.what == "limits":
         run_limits()
     elif options.what == "cpu":

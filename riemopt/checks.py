@@ -177,7 +177,9 @@ def _transport(m: Manifold, s: _Sample) -> list[Array]:
 def _parallel(m: Manifold, s: _Sample) -> list[Array]:
     y = m.exp(s.x, s.v)
     u, v = (m.parallel_transport(s.x, s.v, w) for w in (s.u, s.v))
-    twist = m.project(y, s.velocity(lambda t: m.parallel_transport(s.x, t * s.v, s.u), 1.0))
+    twist = s.velocity(
+        lambda t: m.transport(m.exp(s.x, t * s.v), y, m.parallel_transport(s.x, t * s.v, s.u)), 1.0
+    )
     angles = [m.inner(y, u, v) - m.inner(s.x, s.u, s.v), m.norm(y, u) - s.length]
     return [s.normal(y, u), *angles, v - s.velocity(lambda t: m.exp(s.x, t * s.v), 1.0), twist]
 

@@ -108,7 +108,7 @@ class Problem:
     @classmethod
     def _bridged(cls, bridge: Bridge, manifold: Manifold, cost: Any, data: Any, start: Any) -> Any:
         cost, egrad, ehess = bridge.callbacks(cost)
-        derivatives = {"egrad": egrad, "ehess": ehess}
+        derivatives: dict[str, Any] = {"egrad": egrad, "ehess": ehess}
         if getattr(manifold, "_is_factored", False):
 
             def grad(x: Any, *data: Array) -> Any:

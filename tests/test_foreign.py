@@ -42,3 +42,15 @@ def test_a_single_problem(library):
     xp, build = library
     result = ro.minimize(build(ro.Sphere(3), lambda x: xp.sum(x) + 0 * x[0]), rng=0)
     assert_close(result.x, -np.ones(3) / 3**0.5, 1e-8)
+
+
+def test_points_that_are_tuples(library, rng, send):
+    (xp, build), a = library, rng.standard_normal((3, 5, 4))
+    m = ro.Product(ro.FixedRank(5, 4, 2), ro.Euclidean(2))
+
+    def cost(x, a):
+        (u, s, vh), t = x
+        return xp.sum(((u * s) @ vh - a) ** 2) + xp.sum((t - 1) ** 2)
+
+    result = ro.minimize(build(m, cost, data=(send(a),)), rng=0)
+    assert_close(result.cost, np.sum(np.linalg.svdvals(a)[:, 2:] ** 2, axis=1), 1e-10)

@@ -118,3 +118,11 @@ def test_memory_stays_under_twenty_points_a_member(solver, how, rng, cupy):
         problem = fit(a, b, batched=how == "batched")
         ro.minimize(problem, x0, solver, history=False, compile=how != "arrays")
     assert x0.nbytes < peak < 20 * x0.nbytes, peak / x0.nbytes
+
+
+def test_eigh_of_millions_of_members(cupy):
+    for n, members in ((4, 3_000_000), (5, 100_000)):
+        g = cupy.random.default_rng(0).standard_normal((members, n, n), np.float32)
+        a = g + g.mT
+        w, v = ro.linalg.eigh(a)
+        assert abs(a @ v - v * w[:, None]).max() < 1e-4 and (w[:, 1:] >= w[:, :-1]).all()

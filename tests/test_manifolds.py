@@ -11,7 +11,6 @@ import scipy.stats
 import riemopt as ro
 from riemopt.arrays import to_host
 from riemopt.compiler import kernel, strips
-from riemopt.manifolds import batching
 
 from .cases import SOLVERS, adjoint, assert_close, gaussian, name_of, projector, svd_polar
 
@@ -265,7 +264,7 @@ def test_random_points_are_uniform_and_seeded(m, device):
 
 def test_chunks_of_a_batch_join_up(rng, monkeypatch):
     m, a = ro.Grassmann(5, 2), rng.standard_normal((27, 3, 5, 2))
-    monkeypatch.setattr(batching, "_CPU_CHUNK_BYTES", 400)
+    monkeypatch.setattr(ro.chunks, "_CACHE_BYTES", 400)
     assert_close(projector(m.nearest_point(a)), projector(svd_polar(a)), 1e-13)
 
 

@@ -4,7 +4,6 @@ import dataclasses
 from typing import Any, ClassVar
 
 import numpy as np
-import scipy.linalg
 
 from ..arrays import Array, Shape, epsilon
 from ..linalg.basics import adjoint, inner
@@ -37,13 +36,13 @@ class _Generalized(Curved):
         if b.shape[0] != b.shape[1] or abs(b - adjoint(b)).max() > epsilon(b) ** 0.5 * abs(b).max():
             raise ValueError(f"b, of shape {b.shape}, is not symmetric; expected b equal to bᴴ")
         try:
-            r = scipy.linalg.cholesky(b.astype(np.result_type(b, float)))
+            r = np.linalg.cholesky(b.astype(np.result_type(b, float)), upper=True)
         except np.linalg.LinAlgError:
             raise ValueError("b has an eigenvalue of 0 or below; expected positive ones") from None
         vars(self).update(
             plain=self._family(len(b), k, field, retraction),
             factor=FixedMatrix(r),
-            inverse=FixedMatrix(scipy.linalg.solve_triangular(r, np.eye(len(r)))),
+            inverse=FixedMatrix(np.linalg.inv(r)),
             field=field,
         )
 

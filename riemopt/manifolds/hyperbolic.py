@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from ..arrays import Array, Shape, epsilon
-from ..compiler import constant_like
+from ..compiler import StandIn
 from ..linalg.basics import inner, largest, nan_unless, norm, scaled
 from ..trees import spread
 from .curved import Curved
@@ -117,20 +117,21 @@ class PoincareBall(_Hyperbolic):
         return scaled(_gap(y) / _gap(x), _reflected(chord, _reflected(direction, v)))
 
 
-def _is_time(x: Array) -> Array:
-    return constant_like(x, np.arange, 0, x.shape[-1], 1, np.int32) == 0
+def _joined(time: Array, x: Array) -> Array:
+    """x with another first coordinate."""
+    if isinstance(x, StandIn):
+        return np.where(x.trace.lift(np.arange(len(x), dtype=np.int32)) == 0, time, x)
+    joined = x.copy()
+    joined[:, 0] = time
+    return joined
 
 
 def _space(x: Array) -> Array:
-    return np.where(_is_time(x), 0, x)
+    return _joined(0, x)
 
 
 def _time(space: Array) -> Array:
     return np.sqrt(1 + inner(space, space))
-
-
-def _joined(time: Array, space: Array) -> Array:
-    return np.where(_is_time(space), spread(time, space), space)
 
 
 class Hyperboloid(_Hyperbolic):
@@ -149,14 +150,14 @@ class Hyperboloid(_Hyperbolic):
         return largest(x - y) / largest(y)
 
     def _nearest_point(self, a: Array) -> Array:
-        return _joined(_time(_space(a)), _space(a))
+        return _joined(_time(_space(a)), a)
 
     def _uniform_point(self, gaussian: Array) -> Array:
         return self._nearest_point(gaussian / math.sqrt(self.n))
 
     def _project(self, x: Array, a: Array) -> Array:
         s = _space(x)
-        return _joined(inner(s, _space(a)) / _time(s), _space(a))
+        return _joined(inner(s, a) / _time(s), a)
 
     def _shrunk(self, x: Array, v: Array) -> Array:
         """v in an orthonormal frame: its part along s is divided by t."""
@@ -165,14 +166,15 @@ class Hyperboloid(_Hyperbolic):
         return v - scaled(inner(s, v) / (t * (t + 1)), s)
 
     def _inner(self, x: Array, u: Array, v: Array) -> Array:
-        return inner(self._shrunk(x, u), self._shrunk(x, v))
+        left = self._shrunk(x, u)
+        return inner(left, left if v is u else self._shrunk(x, v))
 
     def _gradient(self, x: Array, egrad: Array) -> tuple[Array, Array]:
         bend = inner(x, egrad)
         return self._project(x, egrad + scaled(bend, x)), bend
 
     def _lower(self, x: Array, v: Array) -> Array:
-        return np.where(_is_time(v), -v, v)
+        return _joined(-v[..., 0], v)
 
     def _hessian(self, x: Array, bend: Array, ehess: Array, v: Array) -> Array:
         return self._gradient(x, ehess)[0] + scaled(bend, v)
@@ -187,12 +189,14 @@ class Hyperboloid(_Hyperbolic):
         p, q = _space(x), _space(y)
         a, b, chord = np.sqrt(inner(p, p)), np.sqrt(inner(q, q)), p - q
         gain = _over(inner(chord, p + q), a + b, 0)  # a - b
-        radial = np.sinh(0.5 * np.arcsinh(_over(gain * (a + b), a * _time(q) + b * _time(p), 0)))
+        radial = np.sinh(
+            0.5
+            * np.arcsinh(_over(gain * (a + b), a * np.sqrt(1 + b * b) + b * np.sqrt(1 + a * a), 0))
+        )
         near, far = np.minimum(a, b), np.maximum(a, b)
         turn = chord - scaled(_over(gain, near, 0), np.where(spread(a < b, p), p, q))
         length = np.hypot(radial, 0.5 * np.sqrt(_over(near, far, 0)) * norm(turn))
-        behind = largest(np.where(_is_time(x), np.minimum(np.minimum(x, y), 0), 0))
-        return nan_unless(behind == 0, length)  # else one is on the lower sheet
+        return nan_unless((x[..., 0] > 0) & (y[..., 0] > 0), length)  # not on the lower sheet
 
     def _dist(self, x: Array, y: Array) -> Array:
         return 2 * np.arcsinh(self._half_sinh(x, y))

@@ -57,6 +57,3 @@ class ComplexCircle(UnitVectors):
 
     def _sizes(self, a: Array) -> Array:
         return column_sizes(a[..., None, :])[..., 0, :]
-
-    def _lengths(self, a: Array) -> Array:
-        return abs(a)

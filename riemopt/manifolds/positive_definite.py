@@ -134,8 +134,7 @@ class SpecialPositiveDefinite(PositiveDefinite):
 
     def _gradient(self, x: Array, egrad: Array) -> tuple[Array, Array]:
         grad, bend = affine_metric.gradient(x, egrad)
-        share = inner(x, egrad) / self.n
-        return grad - scaled(share, x), bend - scaled(share, eye_like(x))
+        return grad - scaled(inner(x, egrad) / self.n, x), bend
 
     def _hessian(self, x: Array, bend: Array, ehess: Array, v: Array) -> Array:
         return self._project(x, affine_metric.hessian(x, bend, ehess, v))

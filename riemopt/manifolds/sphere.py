@@ -41,9 +41,6 @@ class Sphere(UnitVectors):
     def _sizes(self, a: Array) -> Array:
         return spread(safe_size(a), a)
 
-    def _lengths(self, a: Array) -> Array:
-        return spread(norm(a), a)
-
 
 @dataclasses.dataclass(frozen=True, init=False)
 class SubspaceSphere(Sphere):

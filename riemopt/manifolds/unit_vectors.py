@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from ..arrays import Array, epsilon
+from ..arrays import Array, epsilon, tiny
 from ..linalg.basics import largest, nan_unless, noise_like, norm
 from .base import Manifold
 
@@ -35,9 +35,10 @@ class UnitVectors(Manifold):
         return 2 * math.sqrt(self._count)
 
     def _lengths(self, a: Array) -> Array:
-        sizes = self._sizes(a)
-        unit = a * (1 / sizes)
-        return sizes * np.sqrt(self._dots(unit, unit))
+        """Of chords, which are at most 2, and can be raised out of reach of underflow."""
+        gain = 0.125 / tiny(a) ** 0.5
+        raised = gain * a
+        return np.sqrt(self._dots(raised, raised)) * (1 / gain)
 
     def _unit(self, a: Array) -> Array:
         return a * (1 / np.sqrt(self._dots(a, a)))
