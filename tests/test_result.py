@@ -66,6 +66,17 @@ def test_a_file_of_format_1_still_opens():
     assert result.grad_norm[0] < 1e-7 and result.time > result.compile_time == 0
 
 
+def test_a_file_of_format_2_still_opens():
+    """The point nearest to ((3, 4), ((2i), (5))) on a nested product, and its mirror image."""
+    result = ro.Result.load(Path(__file__).parent / "result_format_2.npz")
+    unit, (phase, number) = result.x
+    assert_close(unit, [[0.6, 0.8], [-0.6, -0.8]], 1e-8)
+    assert_close(phase, [[1j], [-1j]], 1e-8)
+    assert_close(number, [[5], [-5]], 1e-7)
+    assert_close(result.cost, [17, 17], 1e-12)
+    assert result.converged.all() and result.history.cost.shape[0] == 2
+
+
 def test_a_failed_save_keeps_the_old_file(result, tmp_path, monkeypatch):
     result.save(path := tmp_path / "run.npz")
 
@@ -93,11 +104,9 @@ def test_damage_is_named_or_harmless(result, tmp_path, rng):
             assert "damaged" in str(error) or "expected a file from Result.save" in str(error)
 
 
-def test_newer_and_foreign_files_are_named(result, tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(storage, "FORMAT", 2)
-        result.save(path := tmp_path / "run.npz")
-    with pytest.raises(ValueError, match="has format 2.*upgrade"):
+def test_newer_and_foreign_files_are_named(tmp_path):
+    storage.write(path := tmp_path / "run.npz", {"x": np.ones(3)}, 3)
+    with pytest.raises(ValueError, match="has format 3.*upgrade"):
         ro.Result.load(path)
     np.savez(path, x=np.ones(3))
     with pytest.raises(ValueError, match="expected a file from Result.save"):

@@ -157,7 +157,7 @@ class Hyperboloid(_Hyperbolic):
 
     def _project(self, x: Array, a: Array) -> Array:
         s = _space(x)
-        return _joined(inner(s, a) / _time(s), a)
+        return _joined(inner(s, a) / _time(s), np.broadcast_to(a, x.shape))
 
     def _shrunk(self, x: Array, v: Array) -> Array:
         """v in an orthonormal frame: its part along s is divided by t."""
@@ -189,10 +189,8 @@ class Hyperboloid(_Hyperbolic):
         p, q = _space(x), _space(y)
         a, b, chord = np.sqrt(inner(p, p)), np.sqrt(inner(q, q)), p - q
         gain = _over(inner(chord, p + q), a + b, 0)  # a - b
-        radial = np.sinh(
-            0.5
-            * np.arcsinh(_over(gain * (a + b), a * np.sqrt(1 + b * b) + b * np.sqrt(1 + a * a), 0))
-        )
+        sinh = _over(gain * (a + b), a * np.sqrt(1 + b * b) + b * np.sqrt(1 + a * a), 0)
+        radial = sinh / np.sqrt(2 + 2 * np.sqrt(1 + sinh * sinh))  # of half the radii's difference
         near, far = np.minimum(a, b), np.maximum(a, b)
         turn = chord - scaled(_over(gain, near, 0), np.where(spread(a < b, p), p, q))
         length = np.hypot(radial, 0.5 * np.sqrt(_over(near, far, 0)) * norm(turn))

@@ -98,7 +98,7 @@ def _is_definite(h: Array) -> Array:
 
 
 def _without_negative_part(h: Array) -> Array:
-    """(h + |h|) / 2 is the nearest semidefinite matrix. A rounding's worth of I makes it definite."""
+    """(h + |h|) / 2 is the nearest semidefinite matrix. A trace of I makes it definite."""
     floor = np.maximum(16 * epsilon(h) * norm(h), tiny(h) ** 0.5)
     return 0.5 * (h + polar(h)[1]) + scaled(floor, eye_like(h))
 
