@@ -56,6 +56,14 @@ def test_the_nearest_rotation_with_ties_and_low_rank(n, dtype, rng, run):
     assert_close(np.sum(x * a, axis=(1, 2)), values.sum(1), 200 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("n", [1, 3, 5])
+def test_the_nearest_special_unitary_to_a_multiple_of_one(n, run):
+    m = ro.SpecialUnitary(n)
+    with ro.compiling(False):
+        x = m.random_point(2, rng=0)
+    assert_close(run(m.nearest_point, "float64", 3 * np.exp(0.4j) * x), x, 1e-13)
+
+
 @each_precision
 def test_norms_and_unit_vectors_at_any_scale(dtype, run):
     scales = np.array([0, np.finfo(dtype).tiny * 16, 1, np.finfo(dtype).max / 16], float)

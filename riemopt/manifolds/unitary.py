@@ -97,14 +97,25 @@ class SpecialUnitary(Unitary):
         u = polar_factor(a)
         s, w = eigh(hermitian_part(adjoint(u) @ normalized(a)))
         s = np.maximum(s, tiny(s))
-        ratios, goal = s[:, :1] / s[:, 1:], -_determinant_angle(u)[:, None]
-        least, step = np.zeros_like(goal), math.pi
-        for _ in range(2 - int(math.log2(epsilon(a)))):
-            step /= 2
-            total = least + step + np.arcsin(ratios * np.sin(least + step)).sum(1, keepdims=True)
-            least = np.where(total < abs(goal), least + step, least)
-        angles = np.sign(goal) * np.concatenate([least, np.arcsin(ratios * np.sin(least))], axis=1)
-        return self._repair(u @ (w * np.exp(1j * angles)[:, None, :]) @ adjoint(w))
+        ratios, goal = s[..., :1] / s, -_determinant_angle(u)
+        zero = np.zeros_like(goal)
+        least = while_loop(_is_coarse, _bisected, (zero, zero + math.pi), ratios, abs(goal))[0]
+        angles = scaled(np.sign(goal), _angles(least, ratios))
+        return self._repair(u @ (w * np.exp(1j * angles)[..., None, :]) @ adjoint(w))
+
+
+def _angles(least: Array, ratios: Array) -> Array:
+    first = eye_like(ratios)[..., 0, :] != 0
+    return np.where(first, least[..., None], np.arcsin(scaled(np.sin(least), ratios)))
+
+
+def _is_coarse(state: tuple, *_: Array) -> Array:
+    return state[1] > epsilon(state[1])
+
+
+def _bisected(state: tuple, ratios: Array, goal: Array) -> tuple:
+    least, step = state[0], 0.5 * state[1]
+    return np.where(_angles(least + step, ratios).sum(-1) < goal, least + step, least), step
 
 
 def _determinant_angle(u: Array) -> Array:
