@@ -134,7 +134,13 @@ class Callbacks:
                 yield [to_device(a, device_of(x0)) for a in moved] + [a[i, ...] for a in data]
 
         identity = tuple([_identity(getattr(self.problem, name)) for name in self.names])
-        key = (*self.names, *identity, self.second_order, manifold._is_factored and manifold)
+        key = (
+            *self.names,
+            *identity,
+            self.second_order,
+            manifold._point_slots,
+            manifold._is_factored and manifold,
+        )
         source, programs, prelude = checked(recording, key, samples, self._derived)
         arguments = [a if a.strides[0] else a[:1] for a in data]
         arguments += recording.arguments(device_of(x0))

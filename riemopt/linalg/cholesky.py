@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, epsilon
 from ..compiler import StandIn, fused, primitive
-from .basics import adjoint, eye_like, hermitian_part, largest, nan_unless
+from .basics import adjoint, column_dots, diagonal, eye_like, hermitian_part, largest, nan_unless
 from .elimination import column_at, for_each_pivot, row_at, row_numbers, upper_half
 from .solving import inv
 
@@ -30,14 +30,19 @@ def _factored(g: Array) -> tuple[Array, Array]:
 
 
 def _by_library(g: Array) -> Array:
-    """NumPy raises for all if one member fails, so halves are tried. CuPy leaves its pivot <= 0."""
+    """NumPy raises for all if one member fails, so halves are tried. CuPy ignores a failure, which
+    then shows in the diagonal of l lᴴ."""
     try:
         lower = np.linalg.cholesky(g)
     except np.linalg.LinAlgError:
         if len(g) == 1:
             return np.full_like(g, np.nan)
         return np.concatenate([_by_library(half) for half in np.array_split(g, 2)])
-    return nan_unless((np.diagonal(lower, axis1=1, axis2=2).real > 0).all(axis=1), lower)
+    if isinstance(g, np.ndarray):
+        return lower
+    wanted = diagonal(g).real
+    misses = abs(column_dots(lower.mT, lower.mT)[:, 0] - wanted) > epsilon(g) ** 0.5 * wanted
+    return nan_unless(((diagonal(lower).real > 0) & ~misses).all(axis=1), lower)
 
 
 def _split_off(state: tuple, j: Any) -> tuple:
