@@ -1,16 +1,77 @@
 """Procrustes problems: fit a matrix with orthonormal columns by least squares."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from riemopt.arrays import Array, device_of, epsilon, working_on
 from riemopt.compiler import fused
 from riemopt.linalg.basics import adjoint, eye_like, gram, inner, largest, normalized, scaled
 from riemopt.linalg.polar_factors import polar_factor
-from riemopt.manifolds import Stiefel
+from riemopt.manifolds import (
+    Manifold,
+    Orthogonal,
+    Power,
+    SpecialOrthogonal,
+    SpecialUnitary,
+    Stiefel,
+    Unitary,
+)
 from riemopt.problem import Problem
 from riemopt.trees import select
 
-from ._stacks import as_arguments, field_of, matrix_stacks
+from ._stacks import as_arguments, field_of, matrix_sets, matrix_stacks
+
+
+def orthogonal(a: Array, b: Array, special: bool = False) -> Problem:
+    """Minimize ‖a x - b‖² over O(n) or U(n), or with `special` over SO(n) or SU(n).
+
+    a and b are m x n, or stacks of those. The start is the answer: the point nearest to aᴴb
+    (Schönemann, Psychometrika 31, 1966).
+    """
+    (a, b), members = matrix_stacks(a=a, b=b)
+    if b.shape[1:] != a.shape[1:]:
+        raise ValueError(
+            f"b is {b.shape[1]} x {b.shape[2]}; expected the shape of a, {a.shape[1:]}"
+        )
+    manifold = _group(a, special)
+
+    def start(a: Array, b: Array) -> Array:
+        return manifold.nearest_point(adjoint(normalized(a)) @ normalized(b))
+
+    return _fit(manifold, start, members, a, b)
+
+
+def _group(a: Array, special: bool) -> Manifold:
+    families = (Unitary, SpecialUnitary) if a.dtype.kind == "c" else (Orthogonal, SpecialOrthogonal)
+    return families[bool(special)](a.shape[-1])
+
+
+def generalized(shapes: Array) -> Problem:
+    """Minimize Σ ‖sᵢ xᵢ - mean‖² over SO(d)ᵐ, or U(d)ᵐ for complex shapes (Gower, 1975).
+
+    `shapes` is (m, landmarks, d), or a stack of such sets. Each is centred, and none is rescaled.
+    The start turns them all to the first, and then to the mean of that.
+    """
+    a, stacked = matrix_sets("shapes", shapes)
+    group = _group(a, special=a.dtype.kind == "f")
+    with working_on(device_of(a)):
+        a = a - a.mean(axis=2, keepdims=True)
+
+    def start() -> Array:
+        with working_on(device_of(a)):
+            unit = normalized(a)
+            x = group.nearest_point(adjoint(unit) @ unit[:, :1])
+            x = group.nearest_point(adjoint(unit) @ (unit @ x).mean(axis=1, keepdims=True))
+        return x if stacked else x[0]
+
+    arguments = as_arguments([a], len(a) if stacked else None)
+    return Problem(Power(group, a.shape[1]), _spread, start=start, **arguments)
+
+
+def _spread(x: Array, shapes: Array) -> Array:
+    turned = shapes @ x
+    return _square(turned - turned.mean(axis=0))
 
 
 def weighted(a: Array, b: Array, c: Array | None = None) -> Problem:
@@ -19,7 +80,7 @@ def weighted(a: Array, b: Array, c: Array | None = None) -> Problem:
     Each argument is one matrix or a stack of them: `a` is m x n, `b` is m x l, and `c` is k x l, or
     the identity if left out. The start is the better of the polar factors of aᴴb cᴴ and of the
     unconstrained solution. The problem can have other local minima, unless x is square and there is
-    no c: then the start is the answer (Schönemann, Psychometrika 31, 1966).
+    no c: then the start is the answer.
     """
     (a, b, *weights), members = matrix_stacks(a=a, b=b, **({} if c is None else {"c": c}))
     (m, n), k = a.shape[1:], weights[0].shape[1] if weights else b.shape[2]
@@ -30,16 +91,23 @@ def weighted(a: Array, b: Array, c: Array | None = None) -> Problem:
     if k > n:
         source = f"c has {k} rows" if weights else f"b has {k} columns"
         raise ValueError(f"{source}; expected at most {n}, the number of columns of a")
+    return _fit(Stiefel(n, k, field_of(a)), _start, members, a, b, *weights)
+
+
+def _fit(
+    manifold: Manifold, first: Callable, members: int | None, a: Array, b: Array, *c: Array
+) -> Problem:
     with working_on(device_of(a)):
-        a, b, rest = _compressed(a, b) if m > 2 * n else (a, b, np.zeros_like(b[:1, 0, 0].real))
+        tall = a.shape[1] > 2 * a.shape[2]
+        a, b, rest = _compressed(a, b) if tall else (a, b, np.zeros_like(b[:1, 0, 0].real))
 
     def start() -> Array:
         with working_on(device_of(a)):
-            x = _start(a, b, weights)
+            x = first(a, b, *c)
         return x[0] if members is None else x
 
-    arguments = as_arguments([a, b, rest, *weights], members)
-    return Problem(Stiefel(n, k, field_of(a)), _cost, _egrad, _ehess, start=start, **arguments)
+    arguments = as_arguments([a, b, rest, *c], members)
+    return Problem(manifold, _cost, _egrad, _ehess, start=start, **arguments)
 
 
 @fused
@@ -75,7 +143,7 @@ def _ehess(x: Array, v: Array, a: Array, b: Array, rest: Array, *c: Array) -> Ar
     return 2 * _times(adjoint(a) @ _times(a @ v, *c), *map(adjoint, c))
 
 
-def _start(a: Array, b: Array, weights: list[Array]) -> Array:
+def _start(a: Array, b: Array, *weights: Array) -> Array:
     left, *right = (normalized(f) for f in (a, *map(adjoint, weights)))
     target = _times(adjoint(left) @ normalized(b), *right)
     plain = polar_factor(target)

@@ -27,6 +27,13 @@ UFUNCS = """
 ELEMENTWISE = frozenset((*UFUNCS, "real", "imag", "where", "astype"))
 
 
+def over_member(method: str, a: Array) -> Array:
+    """Each member's "sum" or "max". CuPy gives a segment one block, and a whole array all."""
+    if len(a) == 1 and not isinstance(a, np.ndarray):
+        return getattr(a, method)()[None]
+    return getattr(a, method)(axis=tuple(range(1, a.ndim)))
+
+
 def inner_product(u: Array, v: Array) -> Array:
     """Re sum(conj(u) v) for each member. BLAS does it on the CPU, without the temporary."""
     size = math.prod(u.shape[1:])
@@ -34,7 +41,7 @@ def inner_product(u: Array, v: Array) -> Array:
     if u.dtype.kind == "c":  # the same as for twice as many real numbers
         u, v = (a if a.flags.c_contiguous else a.copy(order="C") for a in (u, v))
         u, v = u.view(real_dtype(u.dtype)), v.view(real_dtype(v.dtype))
-    return np.vecdot(u, v) if isinstance(u, np.ndarray) else (u * v).sum(axis=1)
+    return np.vecdot(u, v) if isinstance(u, np.ndarray) else over_member("sum", u * v)
 
 
 def _matmul_shape(_: None, a: Shape, b: Shape) -> Shape:
@@ -43,10 +50,10 @@ def _matmul_shape(_: None, a: Shape, b: Shape) -> Shape:
     return (*np.broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1]) if a[:-2] else (a[0], b[1])
 
 
-def _sparse_matmul(_: object, matrix: Any, x: Array) -> Array:
+def sparse_product(matrix: Any, x: Array) -> Array:
     """One sparse product for the whole batch, with the members' columns side by side."""
     members, rows, columns = x.shape
-    product = matrix.value @ x.transpose(1, 0, 2).reshape(rows, members * columns)
+    product = matrix @ x.transpose(1, 0, 2).reshape(rows, members * columns)
     return product.reshape(-1, members, columns).transpose(1, 0, 2)
 
 
@@ -79,10 +86,11 @@ def _elementwise(function: Callable[..., Array]) -> Operation:
 
 
 def _reduction(method: str) -> Operation:
-    return Operation(
-        lambda axes, a: tuple(n for axis, n in enumerate(a) if axis not in axes),
-        lambda node, a: getattr(a, method)(axis=tuple(axis + 1 for axis in node.attr)),
-    )
+    def run(node: Any, a: Array) -> Array:
+        axes = tuple(axis + 1 for axis in node.attr)
+        return getattr(a, method)(axis=axes) if node.shape else over_member(method, a)
+
+    return Operation(lambda axes, a: tuple(n for i, n in enumerate(a) if i not in axes), run)
 
 
 OPERATIONS: dict[str, Operation] = {
@@ -93,7 +101,7 @@ OPERATIONS: dict[str, Operation] = {
     "max": _reduction("max"),
     "inner": Operation(lambda *_: (), lambda node, u, v: inner_product(u, v)),
     "matmul": Operation(_matmul_shape, lambda node, a, b: a @ b),
-    "sparse_matmul": Operation(_matmul_shape, _sparse_matmul),
+    "sparse_matmul": Operation(_matmul_shape, lambda node, a, x: sparse_product(a.value, x)),
     "sparse_form": Operation(lambda _, a: a[::-1], _sparse_form),
     "transpose": Operation(
         lambda axes, a: tuple(a[axis] for axis in axes),

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..arrays import Array, Shape, epsilon, real_dtype, tiny
 from ..compiler import StandIn, constant_like, when
-from ..compiler.operations import inner_product
+from ..compiler.operations import inner_product, over_member
 from ..trees import Parts, spread
 
 
@@ -50,7 +50,7 @@ def largest(a: Array) -> Array:
     """The largest magnitude among each member's real and imaginary parts."""
     if isinstance(a, tuple):
         return functools.reduce(np.maximum, map(largest, a))
-    return _sizes(a).max(axis=None if isinstance(a, StandIn) else tuple(range(1, a.ndim)))
+    return _sizes(a).max() if isinstance(a, StandIn) else over_member("max", _sizes(a))
 
 
 def normalized(a: Array) -> Array:

@@ -1,0 +1,37 @@
+"""One basis that makes several matrices as diagonal as they can be."""
+
+import numpy as np
+
+from riemopt.arrays import Array, device_of, to_device, working_on
+from riemopt.linalg import eigh
+from riemopt.linalg.basics import adjoint
+from riemopt.manifolds import Orthogonal, Unitary
+from riemopt.problem import Problem
+
+from ._stacks import check_symmetric, matrix_sets
+
+
+def joint(matrices: Array) -> Problem:
+    """Minimize the squares off the diagonals of all xᴴ aᵢ x, over O(n) or U(n).
+
+    `matrices` is (m, n, n), each Hermitian, or a stack of such sets. The start is the eigenbasis of
+    a fixed combination of them, which is the answer if they commute.
+    """
+    a, stacked = matrix_sets("matrices", matrices)
+    m, n = a.shape[1:3]
+    with working_on(device := device_of(a)):
+        check_symmetric("matrices", a)
+
+    def start() -> Array:
+        with working_on(device):
+            mix = np.random.default_rng(0).standard_normal((m, 1, 1)).astype(a.real.dtype)
+            x = eigh((to_device(mix, device) * a).sum(axis=1))[1]
+        return x if stacked else x[0]
+
+    manifold = Unitary(n) if a.dtype.kind == "c" else Orthogonal(n)
+    arguments = {"data": (a,)} if stacked else {"shared": (a[0],)}
+    return Problem(manifold, _cost, start=start, **arguments)  # type: ignore[arg-type]
+
+
+def _cost(x: Array, a: Array) -> Array:
+    return np.sum(abs(np.where(np.eye(len(x), dtype=bool), 0, adjoint(x) @ a @ x)) ** 2)
