@@ -67,7 +67,7 @@ def motion(
 
 
 def aligned(shapes: Array, x: Array) -> tuple[Array, Array]:
-    """The shapes, centred and turned by the x that solves `procrustes.generalized`, and their mean."""
+    """The shapes, centred and turned by the x of `procrustes.generalized`, and their mean."""
     a, stacked = matrix_sets("shapes", shapes)
     x, d = as_floats("x", x), a.shape[-1]
     if x.shape != (shape := (*a.shape[not stacked : 2], d, d)):

@@ -131,6 +131,10 @@ def _matches_real_call(recording: Recording, graph: Graph, own: Sequence[Array])
         real = recording.function(*[a.copy()[()] for a in own], *shared)
     except np.linalg.LinAlgError:  # NumPy refuses a bad member, which must not stop the rest
         return False
+    except TypeError:  # CuPy lacks some of NumPy's functions, which the trace does not need
+        if device == CPU:
+            raise
+        return _matches_real_call(recording, graph, [to_host(a) for a in own])
     inexact = [
         i
         for i, node in enumerate(graph.nodes)

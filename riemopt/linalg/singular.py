@@ -16,7 +16,7 @@ from ..compiler import StandIn, fused, like_first, primitive, when
 from .basics import adjoint, diagonal, hermitian_part, noise_like, skew_part
 from .eigen import divided_differences, eigenvalues, eigh
 from .libraries import guarded, prefers_library
-from .polar_factors import polar, unitary_factor
+from .polar_factors import polar, polish, unitary_factor
 
 _LARGEST_BATCHED = 32  # beyond which CuPy's `svd` loops over the members
 
@@ -32,11 +32,13 @@ def _thin_results(a: StandIn) -> list:
 
 @primitive(_thin_results)
 def thin_svd(a: Array) -> tuple[Array, Array, Array]:
-    if _is_for_library(a):
-        return guarded(
-            functools.partial(np.linalg.svd, full_matrices=False), a, (False, True, False)
-        )
-    return _by_polar(a)
+    if not _is_for_library(a):
+        return _by_polar(a)
+    thin = functools.partial(np.linalg.svd, full_matrices=False)
+    u, s, vh = guarded(thin, a, (False, True, False))
+    if isinstance(a, np.ndarray):
+        return u, s, vh
+    return polish(u), s, adjoint(polish(adjoint(vh)))  # cuSOLVER's rotations gather rounding
 
 
 @fused
