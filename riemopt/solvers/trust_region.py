@@ -15,6 +15,7 @@ from .state import RUNNING, Gauge, Limits, Point, State, cost_noise, is_admissib
 from .truncated_cg import Goal, truncated_cg
 
 _MOST_IDLE = 40
+_SLACK = 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,10 +74,14 @@ class TrustRegion(Solver):
 def _goal(
     radius: Array, square: Array, gauge: Gauge, status: Array, iterations: Array, limits: Limits
 ) -> Goal:
-    """A residual of order ‖grad‖² gives quadratic convergence; one below the tolerance is waste."""
+    """A residual of order ‖grad‖² gives quadratic convergence; one below the tolerance is waste.
+
+    Where minima are not isolated, the model has directions of about no curvature, along which its
+    gradient is of that order too. The slack stops the inner solver before it chases them.
+    """
     norm = np.sqrt(square)
     needed = np.maximum(limits.gtol * gauge.unit, limits.rtol * gauge.curvature)
-    residual = norm * np.minimum(0.1, norm / gauge.curvature)
+    residual = norm * np.minimum(0.1, _SLACK * norm / gauge.curvature)
     residual = np.maximum(residual, 0.3 * np.maximum(needed, gauge.floor))
     return Goal(radius, residual, gauge.unit, (status == RUNNING) & (iterations < limits.until))
 
