@@ -357,3 +357,14 @@ def test_the_manuals_table_of_maps_matches_the_code():
                     assert cell == "yes", (text, name)
     families = {f for f in vars(ro).values() if isinstance(f, type) and issubclass(f, ro.Manifold)}
     assert families - listed == {ro.Manifold, ro.Product, ro.Power}
+
+
+@pytest.mark.parametrize(
+    "x, y", [(1.0, 1 + 2.0**-50), (3.0, 0.5), (1e-200, 1e200), (1e200, 1e-200)]
+)
+def test_log_ratios_of_positive_entries_at_any_scale(x, y, send):
+    with mpmath.workdps(50):
+        expected = float(mpmath.log(mpmath.mpf(y) / x))
+    pair, m = send(np.array([x, 2]), np.array([y, 2])), ro.Positive(2)
+    assert_close(to_host(m.log(*pair)), [x * expected, 0], 0, rtol=1e-15)
+    assert_close(to_host(m.dist(*pair)), abs(expected), 0, rtol=1e-15)

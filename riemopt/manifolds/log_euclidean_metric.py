@@ -20,8 +20,12 @@ from ..linalg.series import exponential
 class _Chart(NamedTuple):
     """In its eigenbasis, the derivative of exp at log(x) scales each entry."""
 
-    logs: Array
+    values: Array
     basis: Array
+
+    @property
+    def logs(self) -> Array:
+        return np.log(np.where(self.values > 0, self.values, np.nan))
 
     @fused
     def scaled_by(self, a: Array, power: int) -> Array:
@@ -40,8 +44,7 @@ class _Chart(NamedTuple):
 
 
 def _chart(x: Array) -> _Chart:
-    values, basis = eigh(x)
-    return _Chart(np.log(np.where(values > 0, values, np.nan)), basis)
+    return _Chart(*eigh(x))
 
 
 def inner(x: Array, u: Array, v: Array) -> Array:
@@ -80,9 +83,13 @@ def exp(x: Array, v: Array) -> Array:
     return _moved(_chart(x), v)
 
 
-def log(x: Array, y: Array) -> Array:
-    chart = _chart(x)
+@fused
+def _heading(chart: _Chart, y: Array) -> Array:
     return chart.scaled_by(definite_log(y) - chart.log(), 1)
+
+
+def log(x: Array, y: Array) -> Array:
+    return _heading(_chart(x), y)
 
 
 def dist(x: Array, y: Array) -> Array:

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from ..arrays import Array, Shape, epsilon, tiny
-from ..compiler import while_loop
+from ..compiler import when, while_loop
 from ..linalg.basics import inner, largest, nan_unless, norm
 from ..trees import spread
 from .curved import Curved
@@ -20,6 +20,11 @@ def _is_positive(x: Array) -> Array:
 
 def _inside(x: Array) -> Array:
     return nan_unless(_is_positive(x), x)
+
+
+def _log_difference(_: Array, x: Array, y: Array) -> Array:
+    """For a ratio that overflows."""
+    return np.log(_inside(y)) - np.log(_inside(x))
 
 
 @dataclasses.dataclass(frozen=True, init=False)
@@ -70,8 +75,8 @@ class Positive(Curved):
         return _inside(x * np.exp(v / x))
 
     def _log_ratios(self, x: Array, y: Array) -> Array:
-        change = (y - x) / _inside(x)
-        return np.where(abs(change) < 0.5, np.log1p(change), np.log(_inside(y)) - np.log(x))
+        size = np.log1p(abs(y - x) / _inside(np.minimum(x, y)))
+        return when(largest(size) == math.inf, _log_difference, np.where(y < x, -size, size), x, y)
 
     def _log(self, x: Array, y: Array) -> Array:
         return x * self._log_ratios(x, y)
