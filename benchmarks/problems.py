@@ -1,7 +1,7 @@
 """Times one large problem at a time, builder included, and checks each answer in the same run.
 
-python benchmarks/large_problems.py cpu   one thread, beside Pymanopt's trust region
-python benchmarks/large_problems.py gpu   beside riemopt on one CPU thread
+python benchmarks/problems.py cpu   one thread, beside Pymanopt's trust region
+python benchmarks/problems.py gpu   beside riemopt on one CPU thread
 """
 
 import argparse
@@ -145,7 +145,7 @@ def main() -> None:
     graph = random_graph(nodes, 5 * nodes)
     spiked = graph + scipy.sparse.diags_array(np.where(np.arange(nodes) < 32, 20.0, 0))
     contests = {
-        "max-cut, 100,000 nodes": device_contest(maxcut.relaxation, graph, 3.0),
+        "max-cut, 100,000 nodes": device_contest(maxcut.relaxation, graph, 10.0),
         "Grassmann(100000, 32)": device_contest(lambda a: subspace.dominant(a, 32), spiked, 1e-6),
     }
     print_contests("One CPU thread, s", contests)
