@@ -57,6 +57,13 @@ def test_factorizations_at_any_rank_and_scale(m, n, field, dtype, rng, run):
     assert np.linalg.eigvalsh((p / scales)[:-1]).min() > -tolerance
 
 
+def test_qr_of_large_members_at_any_rank(rng, run):
+    a, tolerance = hard_matrices(rng, "real", 50, 33, np.float64)[0][:3], 30 * np.finfo(float).eps
+    q, r = run(linalg.qr, np.float64, a)
+    assert_orthonormal(q, tolerance)
+    assert_close(q @ np.triu(r), a, tolerance)
+
+
 @each_kind
 @pytest.mark.parametrize("m, n", [(3, 2), (4, 9)])
 def test_full_matrices_pinv_and_cond(m, n, field, dtype, rng, run):

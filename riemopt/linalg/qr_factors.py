@@ -9,7 +9,7 @@ import numpy as np
 
 from ..arrays import Array, epsilon
 from ..compiler import fused, when, while_loop
-from .basics import diagonal, eye_like, inner, largest, scaled, trace
+from .basics import diagonal, eye_like, gram, inner, largest, scaled, trace
 from .cholesky import cholesky_pair
 from .elimination import upper_half
 from .libraries import guarded
@@ -26,6 +26,16 @@ def qr_factor(a: Array, hopeful: bool = True) -> Array:
         q, r = guarded(np.linalg.qr, a, (False, True))
         return q * np.sign(diagonal(r))[..., None, :]
     return by_gram(a, hopeful, _inverse_cholesky, _general)
+
+
+def qr_factor_in_stages(a: Array) -> Array:
+    """q by one Cholesky factor, which has a kernel to itself. NaN if that is not enough."""
+    return _finished_from(a, cholesky_pair(gram(a))[1])
+
+
+@fused
+def _finished_from(a: Array, w: Array) -> Array:
+    return finished(measured(a @ w), upper_half, _FAR)
 
 
 @fused

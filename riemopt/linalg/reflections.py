@@ -9,15 +9,24 @@ from ..compiler import StandIn, fused, primitive, when
 from .basics import adjoint, column_sizes, diagonal, eye_like, inner
 from .elimination import column_at, for_each_pivot, row_at, row_numbers
 from .libraries import guarded, prefers_library
-from .qr_factors import qr_factor
+from .qr_factors import qr_factor, qr_factor_in_stages
 
 _PRODUCTS_FROM_COLUMNS = 6
+_STAGES_FROM_COLUMNS = 33
 
 
 @primitive(lambda a: [((len(a), min(a.shape)), a.dtype), ((min(a.shape), a.shape[1]), a.dtype)])
 def qr(a: Array) -> tuple[Array, Array]:
     """Thin q, and r with a real diagonal that is not negative."""
-    return _by_reflections(None, a) if prefers_library(a, 32) else _qr(a)
+    if prefers_library(a, 32):
+        return _by_reflections(None, a)
+    m, n = a.shape[-2:]
+    if isinstance(a, StandIn) or 2 * m < 3 * n or n < _STAGES_FROM_COLUMNS:
+        return _qr(a)
+    # In one kernel, a large member and the elimination of its Gram matrix overflow the registers.
+    q = qr_factor_in_stages(_with_unit_columns(a))
+    r, fine = _triangle(q, a)
+    return when(~fine, lambda _, hard: _qr(hard), (q, r), a)
 
 
 @fused

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..arrays import Array, real_dtype
 from ..compiler import StandIn, fused, like_first, primitive, when
-from .basics import adjoint, diagonal, hermitian_part, noise_like, skew_part
+from .basics import adjoint, column_dots, diagonal, hermitian_part, noise_like, skew_part
 from .eigen import divided_differences, eigenvalues, eigh
 from .libraries import guarded, prefers_library
 from .polar_factors import polar, polish, unitary_factor
@@ -38,7 +38,9 @@ def thin_svd(a: Array) -> tuple[Array, Array, Array]:
     u, s, vh = guarded(thin, a, (False, True, False))
     if isinstance(a, np.ndarray):
         return u, s, vh
-    return polish(u), s, adjoint(polish(adjoint(vh)))  # cuSOLVER's rotations gather rounding
+    # cuSOLVER's rotations gather rounding, in the vectors' lengths and so in the values.
+    u, v = polish(u), polish(adjoint(vh))
+    return u, -np.sort(-abs(column_dots(u, a @ v))[:, 0], axis=-1), adjoint(v)
 
 
 @fused

@@ -126,15 +126,23 @@ class FixedRank(Manifold):
         return self._project(x, (core, right, left))
 
     def _retract(self, x: Tree, v: Tree) -> Tree:
+        left, middle, right = self._factored_sum(x, v)
+        return self._rejoined(left, thin_svd(middle), right)
+
+    @fused
+    def _factored_sum(self, x: Tree, v: Tree) -> tuple[Array, Array, Array]:
+        """x + v = left middle rightᴴ, with at most 2 k orthonormal columns on each side."""
         (u, s, vh), (core, u_perp, v_perp) = x, v
         (left, p), (right, q) = (
             qr(np.concatenate(pair, axis=-1)) for pair in ((u, u_perp), (adjoint(vh), v_perp))
         )
         k, core = self.k, core + eye_like(core) * s[..., None, :]
-        middle = (p[..., :k] @ core + p[..., k:]) @ adjoint(q[..., :k]) + p[..., :k] @ adjoint(
-            q[..., k:]
-        )
-        a, s, bh = self._truncated(*thin_svd(middle))
+        middle = (p[..., :k] @ core + p[..., k:]) @ adjoint(q[..., :k])
+        return left, middle + p[..., :k] @ adjoint(q[..., k:]), right
+
+    @fused
+    def _rejoined(self, left: Array, factors: tuple, right: Array) -> Tree:
+        a, s, bh = self._truncated(*factors)
         return Parts((left @ a, s, bh @ adjoint(right)))
 
     def _nudged(self, x: Tree, v: Tree) -> Tree:
