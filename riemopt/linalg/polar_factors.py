@@ -40,10 +40,17 @@ def polar_factor(a: Array, least: float = 0.0) -> Array:
 
     `least` guesses the least singular value. A good guess saves steps, and a bad one costs some.
     """
-    if isinstance(a, np.ndarray) and a.size * a.shape[-1] + _SVD_CALL * len(a) < _NUMPY_CALLS:
+    if isinstance(a, np.ndarray) and _is_for_lapack(a, least):
         u, _, vh = guarded(lambda b: np.linalg.svd(b, False), a, (False, True, False))
         return u @ vh
     return by_gram(a, least > 0, _inverse_root, _general, least)
+
+
+def _is_for_lapack(a: np.ndarray, least: float) -> bool:
+    """For a small job, and where many steps of the dearest products are likely."""
+    n, k = a.shape[-2:]
+    dear = least == 0 and a.dtype == np.complex128 and k >= 32 and n <= 2 * k
+    return dear or a.size * k + _SVD_CALL * len(a) < _NUMPY_CALLS
 
 
 def _general(a: Array, least: float) -> Array:

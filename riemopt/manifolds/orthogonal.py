@@ -12,6 +12,7 @@ from ..linalg.eigen import top_projector
 from ..linalg.elimination import unitary_determinant
 from ..linalg.logarithm import rotation_angle
 from ..linalg.polar_factors import polar_factor
+from ..linalg.singular import thin_svd
 from .groups import Group
 
 
@@ -59,6 +60,10 @@ class SpecialOrthogonal(Orthogonal):
         return super()._defect(x) + abs(unitary_determinant(x) - 1)
 
     def _nearest_point(self, a: Array) -> Array:
+        if isinstance(a, np.ndarray):  # one SVD is faster there than the two iterations
+            u, _, vh = thin_svd(a)
+            u[..., -1] *= unitary_determinant(u @ vh)[:, None]
+            return u @ vh
         u = polar_factor(a)
         return when(unitary_determinant(u) < 0, _with_weakest_direction_flipped, u, a)
 
