@@ -68,15 +68,8 @@ def _members(adjacency: Any, x: Any) -> tuple[list[tuple[Any, np.ndarray]], bool
     weights, points = _weights(adjacency), to_host(as_floats("x", x)).astype(float)
     a, nodes = to_host(weights.matrix), weights.matrix.shape[-1]
     stacked = points.ndim == 3
-    if (
-        points.shape[-1:] != (nodes,)
-        or not 1 < points.ndim < 4
-        or weights.members
-        not in (
-            None,
-            len(points) if stacked else None,
-        )
-    ):
+    paired = weights.members is None or (stacked and len(points) == weights.members)
+    if points.ndim not in (2, 3) or points.shape[-1] != nodes or not paired:
         raise ValueError(f"x has shape {points.shape}; expected a result's x for {nodes} nodes")
     points = points if stacked else points[None]
     matrices = [a] if weights.is_sparse else list(a)

@@ -28,16 +28,11 @@ def _centred(p: Array, q: Array, weights: Array | None) -> tuple:
     if pair[0].shape[1:] != pair[1].shape[1:]:
         raise ValueError(f"q has points of shape {pair[1].shape[1:]}; expected {pair[0].shape[1:]}")
     with working_on(device_of(pair[0])):
-        count = pair[0].shape[1]
-        share = shares(weights, (count,) if members is None else (members, count), pair[0])[
-            ..., None
-        ]
+        batch = () if members is None else (members,)
+        share = shares(weights, (*batch, pair[0].shape[1]), pair[0])[..., None]
         centres = [(share * a).sum(axis=1, keepdims=True) for a in pair]
-        return (
-            np.broadcast_arrays(*(np.sqrt(share) * (a - c) for a, c in zip(pair, centres))),
-            centres,
-            members is None,
-        )
+        weighted = (np.sqrt(share) * (a - centre) for a, centre in zip(pair, centres))
+        return np.broadcast_arrays(*weighted), centres, members is None
 
 
 def alignment(p: Array, q: Array, weights: Array | None = None) -> Problem:

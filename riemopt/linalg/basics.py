@@ -82,9 +82,7 @@ def _divisor(size: Array) -> Array:
 def norm(a: Array) -> Array:
     """The Frobenius norm, at any scale."""
     square = inner(a, a)
-    if (
-        isinstance(square, StandIn) and square.trace.symbolic
-    ):  # a user's callback, which cannot branch
+    if isinstance(square, StandIn) and square.trace.symbolic:  # a user's callback cannot branch
         return np.sqrt(square)
     lost = (square < tiny(a) / epsilon(a)) | (square == np.inf)
     return when(lost, _scaled_norm, np.sqrt(square), a)

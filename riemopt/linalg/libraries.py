@@ -45,6 +45,10 @@ def guarded(function: Callable[[Array], Any], a: Array, scales: Sequence[bool]) 
     )
 
 
+def guarded_svd(a: Array, full_matrices: bool) -> tuple[Array, Array, Array]:
+    return guarded(lambda part: np.linalg.svd(part, full_matrices), a, (False, True, False))
+
+
 @fused
 def _admitted(a: Array) -> tuple[Array, Array]:
     """`a` at unit size, and that size. A bad member is 0, of size NaN."""

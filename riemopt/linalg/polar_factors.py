@@ -23,7 +23,7 @@ from .basics import (
     skew_part,
 )
 from .equations import lyapunov
-from .libraries import guarded
+from .libraries import guarded_svd
 from .orthonormal import Iterate, by_gram, finished, measured
 from .solving import inv
 
@@ -41,7 +41,7 @@ def polar_factor(a: Array, least: float = 0.0) -> Array:
     `least` guesses the least singular value. A good guess saves steps, and a bad one costs some.
     """
     if isinstance(a, np.ndarray) and _is_for_lapack(a, least):
-        u, _, vh = guarded(lambda b: np.linalg.svd(b, False), a, (False, True, False))
+        u, _, vh = guarded_svd(a, full_matrices=False)
         return u @ vh
     return by_gram(a, least > 0, _inverse_root, _general, least)
 

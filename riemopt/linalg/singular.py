@@ -15,7 +15,7 @@ from ..arrays import Array, real_dtype
 from ..compiler import StandIn, fused, like_first, primitive, when
 from .basics import adjoint, column_dots, diagonal, hermitian_part, noise_like, skew_part
 from .eigen import divided_differences, eigenvalues, eigh
-from .libraries import guarded, prefers_library
+from .libraries import guarded, guarded_svd, prefers_library
 from .polar_factors import polar, polish, unitary_factor
 
 _LARGEST_BATCHED = 32  # beyond which CuPy's `svd` loops over the members
@@ -34,8 +34,7 @@ def _thin_results(a: StandIn) -> list:
 def thin_svd(a: Array) -> tuple[Array, Array, Array]:
     if not _is_for_library(a):
         return _by_polar(a)
-    thin = functools.partial(np.linalg.svd, full_matrices=False)
-    u, s, vh = guarded(thin, a, (False, True, False))
+    u, s, vh = guarded_svd(a, full_matrices=False)
     if isinstance(a, np.ndarray):
         return u, s, vh
     # cuSOLVER's rotations gather rounding, in the vectors' lengths and so in the values.
@@ -81,7 +80,7 @@ def _values_by_polar(a: Array) -> Array:
 
 def full_svd(a: Array) -> tuple[Array, Array, Array]:
     if isinstance(a, np.ndarray):
-        return guarded(np.linalg.svd, a, (False, True, False))
+        return guarded_svd(a, full_matrices=True)
     u, s, vh = thin_svd(a)
     return _completed(u), s, adjoint(_completed(adjoint(vh)))
 

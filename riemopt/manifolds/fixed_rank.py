@@ -161,9 +161,8 @@ class FixedRank(Manifold):
 def _sides(a: Any, right: Array, left: Array) -> tuple[Array, Array]:
     """a @ right and aᴴ @ left. A sparse a belongs to a batch of one."""
     if is_sparse(a):
-        return (a @ right[0]).astype(right.dtype)[None], (a.T.conj() @ left[0]).astype(left.dtype)[
-            None
-        ]
+        forward, back = a @ right[0], a.T.conj() @ left[0]
+        return forward.astype(right.dtype)[None], back.astype(left.dtype)[None]
     return a @ right, adjoint(a) @ left
 
 

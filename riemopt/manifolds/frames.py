@@ -7,12 +7,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from ..arrays import Array, Shape
+from ..arrays import Array
 from ..linalg.basics import adjoint
 from ..linalg.orthonormal import measured
 from ..linalg.polar_factors import orthonormalize, polar_factor, polish
 from .base import Manifold
 from .retractions import RETRACTIONS
+from .tall import Tall
 
 
 class Frames(Manifold):
@@ -75,17 +76,5 @@ class Frames(Manifold):
 
 
 @dataclasses.dataclass(frozen=True)
-class RectangularFrames(Frames):
-    n: int
-    k: int
-    field: str = "real"
+class RectangularFrames(Tall, Frames):
     retraction: str = "polar"
-
-    def __post_init__(self) -> None:
-        self._check_options("n", "k")
-        if self.k > self.n:
-            raise ValueError(f"k is {self.k}; expected at most n, which is {self.n}")
-
-    @property
-    def shape(self) -> Shape:
-        return (self.n, self.k)

@@ -30,7 +30,8 @@ class _Chart(NamedTuple):
     @fused
     def scaled_by(self, a: Array, power: int) -> Array:
         """That derivative, to this power, applied to a."""
-        left, right = self.logs[..., None], self.logs[..., None, :]
+        logs = self.logs
+        left, right = logs[..., None], logs[..., None, :]
         half = 0.5 * (left - right)
         slopes = np.exp(0.5 * (left + right)) * np.where(half == 0, 1, np.sinh(half) / half)
         turned = adjoint(self.basis) @ a @ self.basis

@@ -4,12 +4,11 @@ A cost must not change when x is multiplied by a unitary k x k matrix. A tangent
 Hermitian (Journée, Bach, Absil and Sepulchre, SIAM J. Optim. 20, 2010).
 """
 
-import dataclasses
 import math
 
 import numpy as np
 
-from ..arrays import Array, Shape, epsilon
+from ..arrays import Array, epsilon
 from ..compiler import when
 from ..linalg.basics import (
     adjoint,
@@ -26,24 +25,11 @@ from ..linalg.cholesky import cholesky_pair
 from ..linalg.equations import lyapunov
 from ..linalg.polar_factors import polar_factor
 from .base import Manifold
+from .tall import Tall
 from .unit_vectors import UnitVectors
 
 
-@dataclasses.dataclass(frozen=True)
-class _Factors(Manifold):
-    n: int
-    k: int
-    field: str = "real"
-
-    def __post_init__(self) -> None:
-        self._check_options("n", "k")
-        if self.k > self.n:
-            raise ValueError(f"k is {self.k}; expected at most n, which is {self.n}")
-
-    @property
-    def shape(self) -> Shape:
-        return (self.n, self.k)
-
+class _Factors(Tall):
     @property
     def dim(self) -> int:
         return self._reals * (self.n * self.k - self.k * (self.k + 1) // 2) + self.k

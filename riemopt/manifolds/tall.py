@@ -1,0 +1,22 @@
+"""What the manifolds share whose points are n x k matrices with k at most n."""
+
+import dataclasses
+
+from ..arrays import Shape
+from .base import Manifold
+
+
+@dataclasses.dataclass(frozen=True)
+class Tall(Manifold):
+    n: int
+    k: int
+    field: str = "real"
+
+    def __post_init__(self) -> None:
+        self._check_options("n", "k")
+        if self.k > self.n:
+            raise ValueError(f"k is {self.k}; expected at most n, which is {self.n}")
+
+    @property
+    def shape(self) -> Shape:
+        return (self.n, self.k)
