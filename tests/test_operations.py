@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from riemopt.arrays import device_of, to_host
-from riemopt.compiler import tiles
+from riemopt.compiler import emitter, tiles
 from riemopt.compiler.checked import record
 from riemopt.compiler.fusion import compiling, run_as_kernel
 from riemopt.compiler.interpreter import run_graph
@@ -115,6 +115,25 @@ def test_complex_numbers_agree_too(name, n, k, dtype, rng, send, built):
         check(run_as_kernel(run_graph, *call).tree, COMPLEX[name], arrays, tolerance)
 
 
+def across_cuts(x, a, w):
+    hollow = a - a * np.eye(len(a), dtype=a.dtype)
+    sums = x.sum(0), abs(x).max(), abs(a).max(1), np.vdot(x, a @ x), np.trace(a)
+    return x.conj().T @ hollow @ x, w[:, None] * x + w[-1] * x[0], a[2:5, -1], w @ a, *sums
+
+
+@pytest.mark.parametrize(
+    "n, k, dtype",
+    [(33, 17, "float32"), (35, 5, "float64"), (33, 20, "complex64"), (17, 17, "complex128")],
+)
+def test_a_side_just_above_a_power_of_two_is_cut(n, k, dtype, rng, send, built):
+    field = "complex" if "complex" in dtype else "real"
+    arrays = [gaussian(rng, field, 2, *shape).astype(dtype) for shape in ((n, k), (n, n), (n,))]
+    with compiling(True):
+        answers = run_as_kernel(run_graph, *traced(across_cuts, send(*arrays))).tree
+    check(answers, across_cuts, arrays, 50 * np.finfo(dtype).eps)
+    assert f"tl.arange(0, {tiles.padded(n)})" not in built[0].text
+
+
 @pytest.mark.parametrize("k", [3, 20])
 def test_a_long_side_goes_through_in_strips(k, rng, send, built):
     def function(x, w):
@@ -158,9 +177,19 @@ def test_a_scalar_factor_does_not_hide_a_shared_product():
     assert [node.op for node in graph.pruned(graph.outputs).nodes].count("matmul") == 1
 
 
-def test_a_few_programs_share_many_small_members(rng, send, built, monkeypatch):
-    monkeypatch.setattr(tiles, "_MOST_BRIEF_PROGRAMS", 3)
-    x = rng.standard_normal((8, 50))
+def test_log1p_keeps_its_digits(send, built):
+    x = np.append(np.geomspace(1e-300, 1e300, 61), [-1, -0.999, -0.6, -0.3, -1e-17, 0.7, np.inf])
+    x = np.append(x, np.geomspace(1e-17, 2, 60))[None]
+    with compiling(True):
+        (answer,) = run_as_kernel(run_graph, *traced(lambda x: (np.log1p(x),), [send(x)])).tree
+    with np.errstate(divide="ignore"):
+        np.testing.assert_allclose(to_host(answer), np.log1p(x), 5e-16)
+
+
+@pytest.mark.parametrize("shape", [(8, 50), (200, 3)])
+def test_a_few_programs_share_many_small_members(shape, rng, send, built, monkeypatch):
+    monkeypatch.setattr(emitter, "_MOST_BRIEF_PROGRAMS", 3)
+    x = rng.standard_normal(shape)
     with compiling(True):
         (sums,) = run_as_kernel(run_graph, *traced(lambda x: (x.sum(),), [send(x)])).tree
     np.testing.assert_allclose(to_host(sums), x.sum(axis=1), atol=1e-13)

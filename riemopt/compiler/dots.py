@@ -9,6 +9,9 @@ from .emitter import tl_type
 
 LEAST_INNER_SIDE = 16  # of tl.dot in Triton 3.6
 
+WHOLE_PRODUCTS_FROM = 17
+"""From these sides a complex product is one operation, and not four real ones."""
+
 _WARP_GROUP = 4  # from which Hopper multiplies with other instructions
 
 

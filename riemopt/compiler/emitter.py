@@ -48,6 +48,7 @@ class Source(NamedTuple):
 
 
 _MOST_PARAMETERS = 500  # of 8 bytes, within the 4 kB that every CUDA version allows
+_MOST_BRIEF_PROGRAMS = 2**13
 _TYPES = {
     "b": ("int1", "u1"),
     "i": ("int{}", "i{}"),
@@ -55,7 +56,7 @@ _TYPES = {
     "f": ("float{}", "fp{}"),
 }
 _LIBDEVICE = {
-    **{name: name for name in "exp expm1 log log1p sin cos tan sinh cosh tanh floor ceil".split()},
+    **{name: name for name in "exp expm1 log sin cos tan sinh cosh tanh floor ceil".split()},
     **{f"arc{name}": f"a{name}" for name in "sin cos tan sinh cosh tanh".split()},
 }
 _TEMPLATES = {
@@ -84,6 +85,8 @@ _TEMPLATES = {
 }
 _FLOAT_TEMPLATES = {
     **{name: f"libdevice.{function}({{}})" for name, function in _LIBDEVICE.items()},
+    # What 1 + x rounds away is added back. libdevice's has two paths, and a warp takes both.
+    "log1p": "libdevice.log(1 + {0}) + tl.where(tl.abs({0}) < 1, {0} - ((1 + {0}) - 1), 0)",
     "power": "libdevice.pow({}, {})",
     "arctan2": "libdevice.atan2({}, {})",
     "hypot": "libdevice.hypot({}, {})",
@@ -299,7 +302,10 @@ class Emitter(abc.ABC):
         values = [self.map(keep, old.shape, old.dtype, new, old) for old, new in pairs]
         for (old, _), new in zip(pairs, values):
             for name, replacement in zip(np.ravel(old.code), np.ravel(new.code)):
-                self.write(f"{name} = {replacement}")
+                self.assign(name, replacement)
+
+    def assign(self, old: str, new: str) -> None:
+        self.write(f"{old} = {new}")
 
     def copy(self, a: Value) -> Value:
         """New variables with values of their own.
@@ -316,9 +322,28 @@ class Emitter(abc.ABC):
     def restricted(self, condition: Value) -> str:
         return self.name(condition) + (f" & {self.active}" if self.active else "")
 
+    @contextlib.contextmanager
+    def each_member(self) -> Iterator[None]:
+        """Surrounds the kernel's work. `first` is the index of the first member in hand."""
+        self.write(f"first = tl.program_id(0).to(tl.int64) * {self.members_per_program}")
+        if self.most_programs is None:
+            self.name_members()
+            yield
+            return
+        with self.indented("while first < members:"):
+            self.name_members()
+            yield
+            self.write(f"first += tl.num_programs(0) * {self.members_per_program}")
+
+    def share_out_if_brief(self, graph: Graph) -> None:
+        """Starting a program takes longer than a brief pass over small members: give it several."""
+        nodes = graph.walk()
+        if all(math.prod(a.shape) * a.dtype.itemsize < 2048 and a.op != "loop" for a in nodes):
+            self.most_programs = _MOST_BRIEF_PROGRAMS
+
     @abc.abstractmethod
-    def each_member(self) -> contextlib.AbstractContextManager:
-        """Surrounds the kernel's work, in which `member` is the index in the batch."""
+    def name_members(self) -> None:
+        """Define `member`, the index in the batch."""
 
     @abc.abstractmethod
     def any_member(self, flags: str) -> str: ...

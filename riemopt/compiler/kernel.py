@@ -8,35 +8,41 @@ from typing import Any
 from ..arrays import Array, Shape, namespace, to_device
 from .complexes import in_real_arithmetic
 from .cuda import Target
+from .dots import WHOLE_PRODUCTS_FROM
 from .emitter import Source, Unsupported
 from .graph import Graph
 from .packing import Packed, Results, form_of
+from .pieces import Pieces, first_piece, is_cut
 from .strips import Strips
 from .threads import Threads
 from .tiles import Tiles, padded, padded_entries, typical_shape
 
 _STRIPS_FROM_ENTRIES, _STRIPS_FROM_BYTES = 4096, 2**15
-_WHOLE_PRODUCTS_FROM = 17
 
 
 def source_for(graph: Graph, signature: Sequence[tuple]) -> Source:
     """The kernel in the first layout that can hold the graph."""
     nodes = graph.walk()
     largest = max(nodes, key=lambda node: (padded_entries(node.shape), node.dtype.itemsize))
-    shape, entries = largest.shape, padded_entries(largest.shape)
-    long = entries > _STRIPS_FROM_ENTRIES and max(shape) > 128
+    long = padded_entries(largest.shape) > _STRIPS_FROM_ENTRIES and max(largest.shape) > 128
     iterates = any(node.op == "loop" for node in nodes)
-    # A tall array that would crowd the registers does better in strips too, unless it is data
-    # that a loop reads again and again.
-    heavy = len(shape) == 2 and padded(shape[0]) > padded(shape[1])
-    heavy &= entries * largest.dtype.itemsize >= _STRIPS_FROM_BYTES
-    heavy &= shape == typical_shape(graph) or not iterates
+
+    def is_heavy(shape: Shape) -> bool:
+        """A tall array that would crowd the registers does better in strips too, unless it is data
+        that a loop reads again and again."""
+        heavy = len(shape) == 2 and padded(shape[0]) > padded(shape[1])
+        heavy &= padded_entries(shape) * largest.dtype.itemsize >= _STRIPS_FROM_BYTES
+        return heavy and (largest.shape == typical_shape(graph) or not iterates)
+
+    layouts: list[Any] = [Strips if long or is_heavy(largest.shape) else Threads]
+    if is_cut(largest.shape) and not (long or is_heavy(first_piece(largest.shape))):
+        layouts.insert(layouts == [Threads], Pieces)
     # More warps pay for work on the chip, but not for a mere pass over memory.
-    streams = long and not iterates
-    graph = in_real_arithmetic(graph, math.inf if streams else _WHOLE_PRODUCTS_FROM)
-    with contextlib.suppress(Unsupported):
-        return (Strips if long or heavy else Threads)(graph).source(graph, signature)
-    return Tiles(graph).source(graph, signature)
+    real = in_real_arithmetic(graph, math.inf if long and not iterates else WHOLE_PRODUCTS_FROM)
+    for layout in layouts:
+        with contextlib.suppress(Unsupported):
+            return layout(real).source(real, signature)
+    return Tiles(real).source(real, signature)
 
 
 class Kernel:

@@ -1,9 +1,8 @@
 """One member for each GPU thread: every entry of a tiny array is a variable of its own."""
 
-import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -41,14 +40,13 @@ class Threads(Emitter):
         reals = max(size * (1 + (node.dtype.kind == "c")) for size, node in zip(sizes, nodes))
         if min(sizes) == 0 or reals > LARGEST_ARRAY or sum(sizes) + terms > LARGEST_PROGRAM:
             raise Unsupported("a member is too large for one thread")
+        self.share_out_if_brief(graph)
 
-    @contextlib.contextmanager
-    def each_member(self) -> Iterator[None]:
-        self.write("lane = tl.program_id(0).to(tl.int64) * 32 + tl.arange(0, 32)")
+    def name_members(self) -> None:
+        self.write("lane = first + tl.arange(0, 32)")
         self.write("inside = lane < members")
         self.write("member = tl.minimum(lane, members - 1)")
         self.active = "inside"
-        yield
 
     def any_member(self, flags: str) -> str:
         return f"tl.max({flags}.to(tl.int32)) > 0"

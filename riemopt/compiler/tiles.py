@@ -4,9 +4,8 @@ A tile has the array's axes that are longer than 1, each padded to a power of tw
 hold anything: whatever sums over an axis masks it first.
 """
 
-import contextlib
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,8 +20,6 @@ LARGEST_TILE_BYTES = 2**17
 
 MOST_MULTIPLICATIONS = 2**23
 """In all the padded products of a kernel's text. Bounds the compile time."""
-
-_MOST_BRIEF_PROGRAMS = 2**14
 
 
 def padded(n: int) -> int:
@@ -71,13 +68,10 @@ class Tiles(Emitter):
         self.warps = _warps(point, max((shape for shape, _ in held), key=padded_entries))
         if any(dtype.kind == "c" for dtype in products):
             self.warps = min(8, 2 * self.warps)
-        # Starting a program takes longer than a brief pass over a small member: give each several.
-        small = all(math.prod(node.shape) * node.dtype.itemsize < 2048 for node in graph.walk())
-        if small and all(node.op != "loop" for node in graph.walk()):
-            self.most_programs = _MOST_BRIEF_PROGRAMS
+        self.share_out_if_brief(graph)
         # Tensor cores contract along rows for free. With tall matrices held transposed, xᵀy and
         # a x both do, but that wastes half of each product if there are under 16 columns.
-        self._reversed = len(point) == 2 and point[0] >= point[1] > 8
+        self.is_reversed = len(point) == 2 and point[0] >= point[1] > 8
 
     def held_shape(self, shape: Shape) -> Shape:
         """How much of an array is on the chip at once."""
@@ -90,7 +84,7 @@ class Tiles(Emitter):
     def long_axes(self, shape: Shape) -> list[int]:
         """The array's axes that its tile has, in the tile's order."""
         axes = [axis for axis, n in enumerate(shape) if n != 1]
-        return axes[::-1] if self._reversed else axes
+        return axes[::-1] if self.is_reversed else axes
 
     def sides(self, shape: Shape) -> list[int]:
         return [padded(shape[axis]) for axis in self.long_axes(shape)]
@@ -123,17 +117,10 @@ class Tiles(Emitter):
             return f"{pointer} + ({offsets})", mask
         if self.sides(a.shape):
             offsets, mask = f"tl.expand_dims({offsets}, -1)", mask and f"tl.expand_dims({mask}, -1)"
-        return f"{pointer} + (2 * {offsets} + tl.arange(0, 2))", mask
+        return f"{pointer} + (2 * ({offsets}) + tl.arange(0, 2))", mask
 
-    @contextlib.contextmanager
-    def each_member(self) -> Iterator[None]:
-        self.write("member = tl.program_id(0).to(tl.int64)")
-        if self.most_programs is None:
-            yield
-            return
-        with self.indented("while member < members:"):
-            yield
-            self.write("member += tl.num_programs(0)")
+    def name_members(self) -> None:
+        self.write("member = first")
 
     def any_member(self, flags: str) -> str:
         return flags
@@ -162,6 +149,8 @@ class Tiles(Emitter):
     def constant(self, array: np.ndarray, node: Node) -> Value:
         if array.size == 1:
             code = self.scalar(array.item(), node.dtype)
+        elif not array.any():
+            code = f"tl.zeros({self.sides(node.shape)}, {tl_type(node.dtype)})"
         elif array.ndim == 1 and (array == np.arange(len(array))).all():
             code = f"{self.index(node.shape, 0)}.to({tl_type(node.dtype)})"
         elif array.ndim == 2 and min(array.shape) > 1 and (array == np.eye(*array.shape)).all():
@@ -226,7 +215,7 @@ class Tiles(Emitter):
             [self._masked(part, [axis]).code for part in (x.code if pairs else [x])]
             for x, axis in ((a, 1), (b, 0))
         ]
-        left, right = operands[::-1] if self._reversed else operands
+        left, right = operands[::-1] if self.is_reversed else operands
         rows, columns = self.sides(node.shape)
         rough = node.attr == "rough"
         dot = Dot(self.let, rows, padded(b.shape[0]), columns, dtype, rough, self.warps)
@@ -246,10 +235,10 @@ class Tiles(Emitter):
         if before == after:
             return a._replace(shape=node.shape)
         # Where each entry of the result lies in the flattened tile, padding and all.
-        order = slice(None, None, -1 if self._reversed else 1)
+        order = slice(None, None, -1 if self.is_reversed else 1)
         places: Array = np.ravel_multi_index(np.indices(before)[order], self.sides(a.shape))
         places = np.pad(places.reshape(after), [(0, padded(n) - n) for n in after])
-        places = (places.T if self._reversed else places).astype(np.int32).ravel()
+        places = (places.T if self.is_reversed else places).astype(np.int32).ravel()
         flat = f"tl.reshape({a.code}, [{math.prod(self.sides(a.shape))}])"
         if not np.array_equal(places, np.arange(math.prod(self.sides(a.shape)))):
             index = self.constant(places, node._replace(shape=places.shape, dtype=places.dtype))

@@ -7,10 +7,17 @@ import numpy as np
 
 from ..arrays import Array
 from ..compiler import StandIn, constant_like, fused, while_loop
+from ..compiler.tiles import padded
 from ..trees import Tree
 from .basics import eye_like
 
 _UNROLLED = 4
+_CROWDED_BYTES = 2**16
+
+
+def crowds_registers(a: Array) -> bool:
+    """Whether an iteration on such square matrices spills. Elimination holds fewer of them."""
+    return padded(a.shape[-1]) ** 2 * a.dtype.itemsize >= _CROWDED_BYTES
 
 
 def for_each_pivot(step: Callable[[Tree, Any], Tree], state: tuple, count: int = 0) -> Tree:

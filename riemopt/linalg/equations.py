@@ -18,14 +18,14 @@ from .basics import (
     scaled,
     trace,
 )
-from .elimination import eliminate, upper_half
+from .elimination import crowds_registers, eliminate, upper_half
 from .solving import inv
 
 
 @fused
 def inverse(a: Array) -> Array:
     """a⁻¹, or NaN where its entries are so large that rounding alone could have made them."""
-    x = _schulz_inverse(a) if isinstance(a, StandIn) else inv(a)
+    x = _schulz_inverse(a) if isinstance(a, StandIn) and not crowds_registers(a) else inv(a)
     return nan_unless(np.sqrt(inner(x, x)) * epsilon(a) < 0.01, x)
 
 

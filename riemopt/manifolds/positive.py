@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Array, Shape, epsilon, tiny
 from ..compiler import when, while_loop
-from ..linalg.basics import inner, largest, nan_unless, norm
+from ..linalg.basics import inner, largest, nan_unless
 from ..trees import spread
 from .curved import Curved
 from .euclidean import checked_sides
@@ -23,7 +23,7 @@ def _inside(x: Array) -> Array:
 
 
 def _log_difference(_: Array, x: Array, y: Array) -> Array:
-    """For a ratio that overflows."""
+    """For a ratio that overflows, and for entries that are not positive."""
     return np.log(_inside(y)) - np.log(_inside(x))
 
 
@@ -75,14 +75,17 @@ class Positive(Curved):
         return _inside(x * np.exp(v / x))
 
     def _log_ratios(self, x: Array, y: Array) -> Array:
-        size = np.log1p(abs(y - x) / _inside(np.minimum(x, y)))
-        return when(largest(size) == math.inf, _log_difference, np.where(y < x, -size, size), x, y)
+        low = np.minimum(x, y)
+        size = np.log1p(abs(y - x) * (1 / np.where(low > 0, low, 1)))
+        ratios = np.where(low > 0, np.where(y < x, -size, size), np.nan)
+        return when(~np.isfinite(inner(ratios, ratios)), _log_difference, ratios, x, y)
 
     def _log(self, x: Array, y: Array) -> Array:
         return x * self._log_ratios(x, y)
 
     def _dist(self, x: Array, y: Array) -> Array:
-        return norm(self._log_ratios(x, y))
+        ratios = self._log_ratios(x, y)
+        return np.sqrt(inner(ratios, ratios))
 
     def _transport(self, x: Array, y: Array, v: Array) -> Array:
         return v / x * y
