@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from linalg_rows import CHECKED_MEMBERS, DISTINCT_MEMBERS, Row, all_rows, formula, rough_formula
-from maps import gpu_name, release_memory, wait
-from timing import geometric_mean, print_header, print_row, processor, seconds_per_call
+from maps import release_memory, wait
+from timing import geometric_mean, gpu_name, print_header, print_row, processor, seconds_per_call
 
 import riemopt as ro
 

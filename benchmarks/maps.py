@@ -22,7 +22,7 @@ import map_peers
 import numpy as np
 from map_rows import DISTINCT_MEMBERS, Row, all_rows
 from more_rows import more_rows
-from timing import geometric_mean, print_header, print_row, processor, seconds_per_call
+from timing import geometric_mean, gpu_name, print_header, print_row, processor, seconds_per_call
 
 import riemopt as ro
 
@@ -221,12 +221,6 @@ def run_gpu(rows: list[Row], workers: int) -> None:
         parts = pool.starmap(gpu_worker, [(queue, *shared)] * workers, 1)
     print(gpu_name(), "- wall ms a call")
     report(sorted(itertools.chain(*parts), key=lambda result: rows.index(result[0])))
-
-
-def gpu_name() -> str:
-    import cupy
-
-    return cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
 
 
 def run_limits() -> None:

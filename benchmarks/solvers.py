@@ -19,7 +19,15 @@ from unittest import mock
 
 import numpy as np
 import peers
-from timing import geometric_mean, print_header, print_row, processor, rotation, seconds_per_call
+from timing import (
+    geometric_mean,
+    gpu_name,
+    print_header,
+    print_row,
+    processor,
+    rotation,
+    seconds_per_call,
+)
 from workloads import Workload
 
 import riemopt as ro
@@ -208,7 +216,7 @@ def run_gpu(workloads: list[Workload]) -> None:
         share = solved(cupy.from_dlpack(solve(*inputs[0])).get())
         return 1000 * seconds_per_call(solve, inputs, wait), share
 
-    print(cupy.cuda.runtime.getDeviceProperties(0)["name"].decode(), "- wall ms a call")
+    print(gpu_name(), "- wall ms a call")
     titles = (*SOLVERS, "Batched", "JAX / CG", "CG's kernel", "Batched callbacks", "First call, s")
     print_header("Job", "dtype", "JAX", *titles)
     ratios, make = [], functools.lru_cache(maxsize=1)(Workload.arrays)
@@ -241,7 +249,7 @@ def run_cost_only(workloads: list[Workload], gpu: bool) -> None:
         import cupy
 
         send, fetch, wait = cupy.asarray, cupy.asnumpy, lambda _: cupy.cuda.Device().synchronize()
-        name = cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
+        name = gpu_name()
         name += f"; first calls took up to {max(first_calls.values()):.0f} s"
     threadpool_limits(1)
     print(f"{name}; ms a call")

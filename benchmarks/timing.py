@@ -53,6 +53,12 @@ def processor() -> str:
     return names[0].partition(": ")[2] if names else platform.processor()
 
 
+def gpu_name() -> str:
+    import cupy
+
+    return cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
+
+
 def print_header(*titles: str) -> None:
     print()
     print_row(*titles)

@@ -23,6 +23,11 @@ def is_cupy(a: object) -> bool:
     return cupy is not None and isinstance(a, cupy.ndarray)
 
 
+def is_dask(a: object) -> bool:
+    dask = sys.modules.get("dask.array")
+    return dask is not None and isinstance(a, dask.Array)
+
+
 def is_dense(a: object) -> bool:
     return isinstance(a, np.ndarray) or is_cupy(a)
 
@@ -100,6 +105,8 @@ def to_device(a: Array, device: int) -> Array:
     """Dense or sparse arrays on `device`, which must be current. No copy if they are there."""
     if isinstance(a, tuple):
         return tuple.__new__(type(a), [to_device(part, device) for part in a])
+    if is_dask(a):
+        return to_device(a.compute(), device)
     if device_of(a) == device:
         return a
     if device == CPU:
@@ -126,12 +133,12 @@ def members_of(a: Array, members: Any) -> Array:
         return a[to_device(np.arange(len(a))[chosen if chosen.size else slice(0)], device)]
 
 
-def as_array(name: str, value: object) -> Array:
-    """A dense array of numbers; lists become NumPy arrays."""
+def as_array(name: str, value: object, lazy: bool = False) -> Array:
+    """A dense array of numbers; lists become NumPy arrays. If `lazy`, a Dask array stays one."""
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array; expected a plain one, so fill it first")
     try:
-        a: Array = value if is_cupy(value) else np.asarray(value)
+        a: Array = value if is_cupy(value) or (lazy and is_dask(value)) else np.asarray(value)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} is no array of numbers: {error}") from error
     if a.dtype.kind not in "biufc":
@@ -142,9 +149,9 @@ def as_array(name: str, value: object) -> Array:
     return a if a.dtype.isnative else a.astype(a.dtype.newbyteorder("="))
 
 
-def as_floats(name: str, value: object) -> Array:
+def as_floats(name: str, value: object, lazy: bool = False) -> Array:
     """A dense array in single or double precision; integers and lists become float64."""
-    a = as_array(name, value)
+    a = as_array(name, value, lazy)
     if a.dtype.kind in "biu":
         return a.astype(np.float64)
     if a.dtype.char not in "fdFD":

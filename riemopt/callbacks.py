@@ -12,7 +12,7 @@ import numpy as np
 
 from .arrays import Array, device_of, is_dense, is_sparse, namespace, to_device, to_host
 from .compiler import Opaque, StandIn
-from .compiler.calls import describe_place
+from .compiler.calls import describe_place, users_stack_level
 from .compiler.checked import Recording, checked, record
 from .compiler.derivatives import NoDerivative, pull_back, push_forward
 from .compiler.graph import Graph
@@ -121,7 +121,10 @@ class Callbacks:
             raise Untraceable(f"it raises {error!r}").with_traceback(error.__traceback__) from None
 
     def traced(self, recording: Recording, x0: Array, data: Sequence[Array]) -> Objective:
-        """The objective as graphs. Raises `Untraceable` if they fail their checks."""
+        """The objective as graphs, whose arguments lack the data that must come first.
+
+        Raises `Untraceable` if they fail their checks.
+        """
         manifold = self.problem.manifold
 
         def samples() -> Iterator[list[Array]]:
@@ -142,8 +145,7 @@ class Callbacks:
             manifold._is_factored and manifold,
         )
         source, programs, prelude = checked(recording, key, samples, self._derived)
-        arguments = [a if a.strides[0] else a[:1] for a in data]
-        arguments += recording.arguments(device_of(x0))
+        arguments = recording.arguments(device_of(x0))
         return Objective._make([manifold, source, *programs, tuple(arguments), prelude])
 
     def _derived(self, graph: Graph) -> tuple[HessianSource, list[Graph | None], Prelude | None]:
@@ -178,6 +180,7 @@ class Caller:
 
     def __init__(self, callbacks: Callbacks, members: int, device: int) -> None:
         self._callbacks, self._device = callbacks, device
+        self.is_batched = callbacks.problem.batched
         shared = callbacks.problem.shared
         self._shared = [to_device(a, device) if hasattr(a, "ndim") else a for a in shared]
         self._counts = namespace(device).zeros((3, members), np.int32)
@@ -220,7 +223,7 @@ class Caller:
     def _run(self, names: tuple, x: Array, v: Array, members: Array, *data: Array) -> tuple:
         if members is not self._live:
             self._book(members)
-        call = self._batch if self._callbacks.problem.batched else self._loop
+        call = self._batch if self.is_batched else self._loop
         answers = []
         for name in names:
             if name in _COUNTED:
@@ -287,5 +290,5 @@ def warn_of_loop(refusal: Untraceable) -> None:
         f"{explain(refusal)}. It is called member by member instead, which is slow. "
         "Write it for many members at once and pass batched=True",
         TracingWarning,
-        stacklevel=4,
+        stacklevel=users_stack_level(),
     )

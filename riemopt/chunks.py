@@ -1,12 +1,19 @@
 """Runs a function of a batch on a part of the batch at a time."""
 
-from collections.abc import Callable, Sequence
+import operator
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
 
-from .arrays import Array, device_of, namespace
-from .trees import Tree, count_of, map_arrays, put
+from .arrays import CPU, Array, device_of, namespace
+from .cores import on_all_cores
+from .trees import Tree, count_of, leaves, map_arrays, put
 
 _CACHE_BYTES = 2**20
 """Of one argument, so that a formula's temporaries stay in the CPU's cache."""
+
+_SENT_BYTES_PER_SECOND = 3e8
+"""Work that goes through its arrays faster than this gains nothing from being sent to workers."""
 
 
 def members_in_cache(member_bytes: int) -> int:
@@ -15,19 +22,40 @@ def members_in_cache(member_bytes: int) -> int:
     return max(1, _CACHE_BYTES // member_bytes, min(32, 4 * _CACHE_BYTES // member_bytes))
 
 
+class Assembly:
+    """The results of a whole batch, which threads fill in a part at a time."""
+
+    def __init__(self, members: int) -> None:
+        self.tree: Tree = None
+        self._members, self._lock = members, threading.Lock()
+
+    def put(self, members: slice, part: Tree) -> None:
+        with self._lock:
+            self.tree = map_arrays(self._blank, part) if self.tree is None else self.tree
+        put(self.tree, members, part)
+
+    def _blank(self, a: Array) -> Array:
+        return namespace(device_of(a)).empty((self._members, *a.shape[1:]), a.dtype)
+
+
 def in_chunks(function: Callable[..., Tree], arguments: Sequence[Tree], size: int) -> Tree:
     """`function(*arguments)`, for at most `size` members in each call."""
     members = count_of(arguments[0])
     if members <= size:
         return function(*arguments)
+    spans = [slice(start, start + size) for start in range(0, members, size)]
+    parts = [map_arrays(operator.itemgetter(span), tuple(arguments)) for span in spans]
+    whole, began = Assembly(members), time.perf_counter()
+    whole.put(spans.pop(0), first := function(*parts.pop(0)))
+    seconds = time.perf_counter() - began
 
-    def blank(a: Array) -> Array:
-        return namespace(device_of(a)).empty((members, *a.shape[1:]), a.dtype)
+    def deliver(i: int, answer: Tree) -> None:
+        whole.put(spans[i], answer)
 
-    whole = None
-    for start in range(0, members, size):
-        chunk = slice(start, start + size)
-        part = function(*map_arrays(lambda a, chunk=chunk: a[chunk], tuple(arguments)))
-        whole = map_arrays(blank, part) if whole is None else whole
-        put(whole, chunk, part)
-    return whole
+    own: Iterable[int] = range(len(parts))
+    moved = sum(getattr(a, "nbytes", 0) for a in leaves((parts[0], first)))
+    if device_of(arguments[0]) == CPU and seconds > moved / _SENT_BYTES_PER_SECOND:
+        own = on_all_cores(lambda part: function(*part), parts, deliver, seconds * len(parts))
+    for i in own:
+        deliver(i, function(*parts[i]))
+    return whole.tree

@@ -15,7 +15,8 @@ import numpy as np
 
 from .arrays import Array, device_of, epsilon, to_host, working_on
 from .compiler import compiling
-from .inputs import Job, given_start, prepare
+from .driver.inputs import Job, Plan, given_start
+from .driver.starts import draw_seed
 from .linalg.basics import norm, scaled
 from .plotting import plot_taylor_errors
 from .problem import Problem
@@ -106,7 +107,8 @@ def _curve(problem: Problem, x: Array | None, rng: Any, order: int) -> Iterator[
     rng = np.random.default_rng(rng)
     with compiling(False), np.errstate(all="ignore"):
         start = None if x is None else given_start(problem, x)
-        job = prepare(problem, start, rng=rng, second_order=order == 2)
+        plan = Plan(problem, start, seed=draw_seed(rng), second_order=order == 2)
+        job = plan.job(plan.whole)
         with working_on(device_of(job.x0)):
             yield _Curve(job, rng)
 

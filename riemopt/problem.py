@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, as_array, common_device, is_dense, is_sparse, members_of
+from .arrays import Array, as_array, common_device, is_dask, is_dense, is_sparse, members_of
 from .foreign import Bridge, JaxBridge, TorchBridge, own_array
 from .manifolds import Manifold
 from .slots import checked
@@ -26,6 +26,7 @@ class Problem:
         ehess: `ehess(x, v, *data, *shared)`, the Euclidean Hessian applied to v. Without it or
             `hess`, it is derived from the gradient, or else taken from differences of gradients.
         data: arrays with one entry for each member along axis 0. Callbacks get one entry of each.
+            They may be memory-mapped, or Dask arrays.
         shared: what all members have in common: dense or sparse arrays, or any other object.
         grad: the Riemannian gradient, in place of `egrad`.
         hess: the Riemannian Hessian applied to v, in place of `ehess`.
@@ -69,8 +70,8 @@ class Problem:
         self.manifold, self.batched, self._start = manifold, bool(batched), start
         self.cost, self.egrad, self.ehess, self.grad, self.hess = cost, egrad, ehess, grad, hess
         self.precondition = precondition
-        self.data = tuple(as_array(f"data[{i}]", a) for i, a in enumerate(data))
-        self.shared = tuple(shared)
+        self.data = tuple(as_array(f"data[{i}]", a, lazy=True) for i, a in enumerate(data))
+        self.shared = tuple(a.compute() if is_dask(a) else a for a in shared)
         for i, a in enumerate(self.data):
             if a.ndim == 0 or len(a) != len(self.data[0]):
                 first = f" ({len(self.data[0])}, as data[0] has)" if i else ""
@@ -137,15 +138,16 @@ class Problem:
             return map_leaves(
                 lambda slot, a: members_of(a, members) if a.ndim > len(slot.shape) else a,
                 form,
-                checked(self.manifold, form, "start", self.start),
+                checked(self.manifold, form, "start", self.start, lazy=True),
             )
 
-        names = ("grad", "hess", "precondition", "shared", "batched")
-        data = [members_of(a, members) for a in self.data]
+        return self._with([members_of(a, members) for a in self.data], start)
+
+    def _with(self, data: Sequence[Array], start: Any = None) -> "Problem":
+        """The same callbacks, for other members."""
+        names = ("egrad", "ehess", "grad", "hess", "precondition", "shared", "batched")
         options = {name: getattr(self, name) for name in names}
-        return Problem(
-            self.manifold, self.cost, self.egrad, self.ehess, data=data, start=start, **options
-        )
+        return Problem(self.manifold, self.cost, data=data, start=start, **options)
 
     def __repr__(self) -> str:
         return f"Problem({self.manifold}{f', {len(self.data[0])} members' if self.data else ''})"

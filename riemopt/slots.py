@@ -47,12 +47,12 @@ class Named:
     value: Any
 
 
-def checked(manifold: Any, slots: Tree, name: str, value: Any) -> Tree:
+def checked(manifold: Any, slots: Tree, name: str, value: Any, lazy: bool = False) -> Tree:
     """`value` as arrays of the slots' fields, whose shapes end in those of the slots."""
 
     def check(slot: Slot, given: Named) -> Array:
         name, a = given.name, given.value
-        a = a if isinstance(a, StandIn) else as_floats(name, a)
+        a = a if isinstance(a, StandIn) else as_floats(name, a, lazy)
         if a.shape[max(0, a.ndim - len(slot.shape)) :] != slot.shape:
             raise ValueError(
                 f"{name} has shape {a.shape}; expected one that ends in {slot.shape} for {manifold}"

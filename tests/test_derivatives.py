@@ -9,7 +9,7 @@ from riemopt.arrays import to_host
 from riemopt.compiler import fusion
 from riemopt.compiler.operations import ELEMENTWISE, OPERATIONS
 from riemopt.compiler.reverse_rules import ELEMENTWISE_RULES, OTHER_RULES
-from riemopt.inputs import prepare
+from riemopt.driver.inputs import Plan
 
 from .cases import assert_close, frames, gaussian, planted_fit, projector, svd_polar, with_spectrum
 from .expressions import random_cost
@@ -17,7 +17,8 @@ from .expressions import random_cost
 
 def objective_of(problem, x):
     with ro.compiling(False):
-        return prepare(problem, x, rng=0, second_order=True).objective
+        plan = Plan(problem, x, seed=0, second_order=True)
+        return plan.job(plan.whole).objective
 
 
 def evaluated(objective, x, v):

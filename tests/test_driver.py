@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import riemopt as ro
-from riemopt import progress, rounds
 from riemopt.arrays import to_host
+from riemopt.driver import progress, rounds
 
 from .cases import SOLVERS, assert_close, fit, frames, name_of, planted_fit
 

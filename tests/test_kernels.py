@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import riemopt as ro
-from riemopt import rounds
 from riemopt.arrays import to_host
 from riemopt.compiler import kernel, tiles
+from riemopt.driver import rounds
 
 from .cases import SOLVERS, assert_close, fit, frames, name_of, planted_fit
 
@@ -96,7 +96,7 @@ def test_batched_callbacks_run_between_kernels(solver, rng, send, built):
 @pytest.mark.parametrize("limit", [1024, 256], ids=["data too large", "point too large"])
 def test_what_does_not_fit_is_compiled_in_parts(solver, limit, rng, send, built, monkeypatch):
     monkeypatch.setattr(tiles, "LARGEST_TILE_BYTES", limit)
-    monkeypatch.setattr(ro.driver, "COMPILE_FROM_MEMBERS", 2)
+    monkeypatch.setattr(ro.driver.public, "COMPILE_FROM_MEMBERS", 2)
     a, b, x0, _ = send(*planted_fit(rng, 2, 16, 3))
     result = ro.minimize(fit(a, b), x0, solver, max_iterations=3)
     assert result.execution == "arrays" and built

@@ -4,8 +4,10 @@ Their loops are never differentiated. A kernel spells them out, and the interpre
 """
 
 import inspect
+import itertools
 import linecache
 import math
+import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,12 +44,20 @@ def describe_place(frames: Sequence[tuple[str, int | None]]) -> str:
     return f" at {file}:{line} ({linecache.getline(file, line or 0).strip()})"
 
 
+def _stack() -> list[tuple[str, int | None]]:
+    """Files and lines, from this function's own outwards."""
+    frames = traceback.walk_stack(inspect.currentframe())
+    return [(frame.f_code.co_filename, line) for frame, line in frames]
+
+
+def users_stack_level() -> int:
+    """The `stacklevel` at which the caller's warning names the line that called the library."""
+    files = [file for file, _ in _stack()[2:]]
+    return 1 + len(list(itertools.takewhile(lambda file: file.startswith(_LIBRARY), files)))
+
+
 def _present_place() -> Place:
-    frames, frame = [], inspect.currentframe()
-    while frame is not None:
-        frames.append((frame.f_code.co_filename, frame.f_lineno))
-        frame = frame.f_back
-    return Place(describe_place(frames[::-1]))
+    return Place(describe_place(_stack()[::-1]))
 
 
 class Call(NamedTuple):

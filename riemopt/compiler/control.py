@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import CPU, Array, device_of, to_device, to_host
+from ..cores import heed_interrupt
 from ..trees import Tree, copied, flatten, put, select, take, unflatten
 from .fusion import call_fused, packed, trace_function
 from .packing import unpacked
@@ -51,6 +52,7 @@ def while_loop(
     del state  # so that its memory is free after the first turn
     try:
         while loop.has_live_members():
+            heed_interrupt()
             loop.turn(going, body)
     except KeyboardInterrupt as stop:
         # The progress so far rides on the exception. A loop inside that has the same kind of state

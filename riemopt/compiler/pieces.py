@@ -132,7 +132,7 @@ class Pieces(Tiles):
             return super().copy(a)
 
         def make(index: Shape) -> Value:
-            piece = Tiles.copy(self, _piece(a, index))
+            piece: Any = Tiles.copy(self, _piece(a, index))
             if len(self.sides(piece.shape)) != 1:
                 return piece
             axis = piece.shape.index(1) ^ self.is_reversed

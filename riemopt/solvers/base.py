@@ -36,6 +36,11 @@ class Solver(abc.ABC):
 
     second_order: ClassVar[bool] = False
 
+    @property
+    def points_held(self) -> int:
+        """A bound on a member's memory during a solve, in points."""
+        return 20
+
     @abc.abstractmethod
     def start(self, manifold: Manifold, point: Point) -> Tree:
         """The solver's memory at the first point."""

@@ -57,6 +57,10 @@ class LBFGS(LineSearchSolver):
         super().__post_init__()
         object.__setattr__(self, "memory", whole_number("memory", self.memory, 1))
 
+    @property
+    def points_held(self) -> int:
+        return super().points_held + 6 * self.memory
+
     def first_past(self, point: Point) -> Past:
         zero, none = map_arrays(np.zeros_like, point.grad), np.zeros_like(point.square)
         pair = Pair(zero, zero, None if point.preconditioned is None else zero, none)

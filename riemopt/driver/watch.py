@@ -1,11 +1,13 @@
 """What watches a run between rounds: the user's callback and the clock."""
 
+import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .arrays import Array, device_of, to_device, to_host
+from ..arrays import Array, device_of, to_device, to_host
+from .progress import ProgressBar
 
 
 class Progress(NamedTuple):
@@ -24,11 +26,15 @@ class Watch:
         self,
         callback: Callable[[Progress], Any] | None,
         max_time: float | None,
-        clock: Callable[[], float],
+        called: float,
+        bar: ProgressBar,
     ) -> None:
-        self.callback, self._max_time, self._clock = callback, max_time, clock
+        self.callback, self._max_time, self._called, self._bar = callback, max_time, called, bar
         self.is_active = callback is not None or max_time is not None
         self._length, self._began = 0, 0.0
+
+    def _clock(self) -> float:
+        return time.perf_counter() - self._called - self._bar.compile_time
 
     def round_length(self, usual: int) -> int:
         """How many iterations the next round may add. The first counts the start as one."""

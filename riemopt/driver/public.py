@@ -1,4 +1,4 @@
-"""`minimize`."""
+"""`minimize`, and the checks of its options."""
 
 import contextlib
 import numbers
@@ -8,18 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array, device_of, epsilon, real_dtype, to_device, whole_number, working_on
-from .compiler import compiling, cuda
-from .compiler.fusion import COMPILE_FROM_MEMBERS, wanted
-from .inputs import count_members, given_start, prepare
-from .problem import Problem
-from .progress import ProgressBar
-from .result import Evaluations, Execution, Interrupted, Result
-from .rounds import Run
-from .solvers import Solver, TrustRegion
-from .solvers.state import Limits
-from .starts import best_copies, count_copies
-from .watch import Progress, Watch
+from ..arrays import Array, is_dask, whole_number
+from ..compiler import compiling
+from ..compiler.fusion import COMPILE_FROM_MEMBERS, wanted
+from ..problem import Problem
+from ..result import Result
+from ..solvers import Solver, TrustRegion
+from ..trees import leaves
+from .batches import solve
+from .distributed import solve_on_dask
+from .inputs import count_members, given_start
+from .jobs import Options
+from .starts import count_copies, draw_seed
+from .watch import Progress
 
 HISTORY_UP_TO_MEMBERS = 4096
 _MOST_ITERATIONS = 2**31 - 1
@@ -63,13 +64,14 @@ def minimize(
         history: whether to keep each iteration's cost and gradient norm. By default it is kept
             for up to 4,096 members.
         progress: whether to show a bar. By default one appears after two seconds.
-        device: "cuda" sends host arrays through the GPU, and returns host arrays.
+        device: "cuda" streams host arrays through the GPU, and returns host arrays.
         compile: False builds no kernel. True raises if the solve cannot be one kernel, or, with
             `batched=True`, if there can be no kernels. By default 256 members or more on a GPU are
             compiled as far as they can be.
 
     Raises:
         Interrupted: on Ctrl-C, with the progress so far as its `result`.
+        MemoryError: at once, if the results or a single member cannot fit.
     """
     began = time.perf_counter()
     _check_options(
@@ -86,43 +88,24 @@ def minimize(
     members = 1 if members is None else members
     copies = count_copies(problem.manifold, whole_number("starts", starts, 1), x0 is not None)
     choice = wanted() if compile is None else compile
-    kernels = copies * members >= COMPILE_FROM_MEMBERS if choice is None else bool(choice)
-    keep_history = members <= HISTORY_UP_TO_MEMBERS if history is None else bool(history)
-
-    with contextlib.closing(ProgressBar(copies * members, progress)) as bar:
-        with compiling(kernels, bar.compiling):
-            job = prepare(
-                problem,
-                x0,
-                rng=rng,
-                copies=copies,
-                second_order=solver.second_order,
-                device=device,
-                must_trace=bool(compile),
-            )
-        worker = device_of(job.x0)
-        if obstacle := cuda.obstacle(worker):
-            if compile:
-                raise ValueError(f"compile is True, but {obstacle}")
-            kernels = False
-
-        def clock() -> float:
-            return time.perf_counter() - began - bar.compile_time
-
-        with working_on(worker), compiling(kernels, bar.compiling):
-            run = Run(job, solver, keep_history, kernels and job.caller is None and compile)
-            try:
-                run.finish(
-                    _limits(job.x0, gtol, rtol, max_iterations),
-                    Watch(callback, max_time, clock),
-                    bar,
-                )
-            except KeyboardInterrupt as stop:
-                run.stop_all()
-                raise Interrupted(_result(problem, run, began, bar)).with_traceback(
-                    stop.__traceback__
-                ) from None
-            return _result(problem, run, began, bar)
+    options = Options(
+        solver=solver,
+        gtol=gtol,
+        rtol=rtol,
+        max_iterations=max_iterations,
+        max_time=max_time,
+        copies=copies,
+        seed=draw_seed(rng) if x0 is None or copies > 1 else 0,
+        callback=callback,
+        history=members <= HISTORY_UP_TO_MEMBERS if history is None else bool(history),
+        progress=progress,
+        device=device,
+        compile=compile,
+        kernels=copies * members >= COMPILE_FROM_MEMBERS if choice is None else bool(choice),
+    )
+    if not any(map(is_dask, leaves((x0, problem.data)))):
+        return solve(problem, x0, options, began)
+    return solve_on_dask(problem, x0, options, began)
 
 
 def _check_options(problem: Any, solver: Any, callback: Any, amounts: dict, switches: dict) -> None:
@@ -140,27 +123,3 @@ def _check_options(problem: Any, solver: Any, callback: Any, amounts: dict, swit
     for name, value in switches.items():
         if value is not None and not isinstance(value, (bool, np.bool_)):
             raise TypeError(f"{name} is {value!r}; expected True, False or None")
-
-
-def _limits(x0: Array, gtol: float | None, rtol: float | None, max_iterations: int) -> Limits:
-    default = gtol is None and rtol is None
-    if default:
-        rtol = 1e-8 if epsilon(x0) < 1e-10 else 1e-5
-    real, most = real_dtype(x0.dtype).type, np.int32(max_iterations)
-    return Limits(real(gtol or 0), real(rtol or 0), real(default), most, most)
-
-
-def _result(problem: Problem, run: Run, began: float, bar: ProgressBar) -> Result:
-    job, fields = run.job, run.fields()
-    execution: Execution = "arrays" if run.whole_kernel is False else "compiled"
-    if job.caller:
-        fields["evaluations"] = Evaluations(*job.caller.counts())
-        execution = "arrays" if problem.batched else "loop"
-    seconds = time.perf_counter() - began
-    result = Result(**fields, execution=execution, time=seconds, compile_time=bar.compile_time)
-    if job.copies > 1:
-        result = best_copies(result, job.copies)
-    if job.home != run.device:
-        with working_on(job.home):
-            result = result.mapped(lambda a: to_device(a, job.home))
-    return result[0] if job.single else result

@@ -6,26 +6,26 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import CPU, Array, device_of, is_dense, namespace, real_dtype, to_device, to_host
-from .compiler import Table, compiling
-from .compiler.emitter import Unsupported
-from .compiler.fusion import run_as_kernel
-from .compiler.packing import Arguments, unpacked
+from ..arrays import CPU, Array, device_of, is_dense, namespace, real_dtype, to_device, to_host
+from ..compiler import Table, compiling
+from ..compiler.emitter import Unsupported
+from ..compiler.fusion import run_as_kernel
+from ..compiler.packing import Arguments, unpacked
+from ..manifolds import Manifold
+from ..objective import Objective
+from ..result import History, Status
+from ..solvers import Solver
+from ..solvers.log import Log
+from ..solvers.run import advance, blank_state
+from ..solvers.state import FRESH, OFF_MANIFOLD, Limits, State
+from ..trees import copied, count_of, leaves, map_arrays, put, take
 from .inputs import Job
-from .manifolds import Manifold
-from .objective import Objective
 from .progress import ProgressBar
-from .result import History, Status
-from .solvers import Solver
-from .solvers.log import Log
-from .solvers.run import advance, blank_state
-from .solvers.state import FRESH, OFF_MANIFOLD, Limits, State
-from .trees import copied, count_of, leaves, map_arrays, put, take
 from .watch import Progress, Watch
 
 # Bytes of points and data in one chunk. On the CPU a chunk's work stays in the cache.
 _CPU_CHUNK_BYTES, _GPU_CHUNK_BYTES = 2**22, 2**29
-_SCALAR_BYTES = 256  # about what a member's counters, scales and records take
+SCALAR_BYTES = 256  # about what a member's counters, scales and records take
 # Iterations in the first round and in the longest. Between rounds a GPU waits for the host.
 _CPU_ROUNDS, _GPU_ROUNDS, _KERNEL_ROUNDS = (64, 256), (256, 256), (1024, 1024)
 _HISTORY_ROOM = 2**22  # members times iterations that a round may reserve before it needs them
@@ -71,6 +71,7 @@ class Run:
             count = len(live)
             bar.update(self.members - count, until)
         bar.update(self.members, self._longest)
+        bar.settle(self.members)
 
     def _watched(self, watch: Watch, iteration: int, live: Array) -> Array:
         """Stop the members that the callback or the clock wants stopped, and return the rest."""
@@ -79,9 +80,8 @@ class Run:
                 map_arrays(lambda a: a[live], self._fields[name])
                 for name in ("x", "cost", "grad_norm")
             )
-            stop = watch.consult(
-                Progress(iteration, live % (self.members // self.job.copies), *values)
-            )
+            members = self.job.members.start + live % len(self.job.members)
+            stop = watch.consult(Progress(iteration, members, *values))
             self._stop(live[stop], Status.STOPPED)
             live = live[~stop]
         if watch.is_late():
@@ -173,7 +173,7 @@ class Run:
         return map_arrays(widen, state)
 
     def _chunk_size(self, count: int) -> int:
-        member = _SCALAR_BYTES
+        member = SCALAR_BYTES
         for a in (*leaves(self.job.x0), *self.job.objective.arguments):
             if is_dense(a) and len(a) == self.members > 0:
                 member += a.nbytes // self.members
@@ -202,7 +202,8 @@ class Run:
 
     def _off_manifold(self) -> ValueError:
         members = np.flatnonzero(to_host(self._state.status) == OFF_MANIFOLD)
-        which = "" if self.job.single else f" for {len(members)} member(s), the first {members[0]}"
+        first = self.job.members[members[0] % len(self.job.members)]
+        which = "" if self.job.single else f" for {len(members)} member(s), the first {first}"
         return ValueError(
             f"the start x0 is not on {self.job.objective.manifold}{which}; expected a point of the "
             "manifold, such as its nearest_point(x0)"

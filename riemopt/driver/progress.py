@@ -17,6 +17,7 @@ class ProgressBar:
         self._members, self._wanted = members, wanted
         self._due = time.perf_counter() + (0 if wanted else _DELAY)
         self._bar: Any = None
+        self._settled = 0
         self.compile_time = 0.0
 
     def _show(self, note: str) -> None:
@@ -26,10 +27,14 @@ class ProgressBar:
             self._bar = tqdm(total=self._members, unit="member", leave=bool(self._wanted))
         self._bar.set_postfix_str(note)
 
+    def settle(self, members: int) -> None:
+        """A shard of this many is done, and later counts are those of the next."""
+        self._settled += members
+
     def update(self, finished: int, iteration: int) -> None:
         if self._wanted is not False and time.perf_counter() >= self._due:
             self._show(f"up to iteration {iteration}")
-            self._bar.update(finished - self._bar.n)
+            self._bar.update(self._settled + finished - self._bar.n)
 
     @contextlib.contextmanager
     def compiling(self) -> Iterator[None]:

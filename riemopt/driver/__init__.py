@@ -1,0 +1,5 @@
+"""`minimize`: from a problem to shards of its batch, their rounds, and one result."""
+
+from .public import minimize
+
+__all__ = ["minimize"]

@@ -1,0 +1,81 @@
+"""Runs the job of one shard to its result."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import CPU, Array, device_of, epsilon, real_dtype, working_on
+from ..compiler import compiling, cuda
+from ..result import Evaluations, Execution, Result
+from ..solvers import Solver
+from ..solvers.state import Limits
+from .inputs import Job, Recipe, Shard
+from .progress import ProgressBar
+from .rounds import Run
+from .starts import best_copies
+from .watch import Progress, Watch
+
+
+class Options(NamedTuple):
+    """Those of `minimize`, with all settled that depends on the size of the whole batch."""
+
+    solver: Solver
+    gtol: float | None
+    rtol: float | None
+    max_iterations: int
+    max_time: float | None
+    copies: int
+    """Of the batch, one for each start."""
+    seed: int
+    callback: Callable[[Progress], Any] | None
+    history: bool
+    progress: bool | None
+    device: str | None
+    compile: bool | None
+    kernels: bool
+    """Whether to build them where there can be any."""
+
+
+def run(
+    job: Job, options: Options, watch: Watch, bar: ProgressBar
+) -> tuple[Result, KeyboardInterrupt | None]:
+    """The result, without its times, and the Ctrl-C that cut it short if one did."""
+    obstacle = cuda.obstacle(device := device_of(job.x0))
+    if obstacle and options.compile:
+        raise ValueError(f"compile is True, but {obstacle}")
+    kernels = options.kernels and not obstacle
+    with working_on(device), compiling(kernels, bar.compiling):
+        whole_kernel = kernels and job.caller is None and options.compile
+        rounds = Run(job, options.solver, options.history, whole_kernel)
+        try:
+            rounds.finish(_limits(job.x0, options), watch, bar)
+        except KeyboardInterrupt as stop:
+            rounds.stop_all()
+            return _result(rounds, options.copies), stop
+        return _result(rounds, options.copies), None
+
+
+def solve_in_worker(recipe: Recipe, options: Options, compact: Shard) -> Result:
+    bar = ProgressBar(0, False)
+    job = recipe.job(compact.members, *recipe.inputs(compact.widened(), CPU))
+    return run(job, options, Watch(None, None, 0, bar), bar)[0]
+
+
+def _limits(x0: Array, options: Options) -> Limits:
+    gtol, rtol = options.gtol, options.rtol
+    default = gtol is None and rtol is None
+    if default:
+        rtol = 1e-8 if epsilon(x0) < 1e-10 else 1e-5
+    real, most = real_dtype(x0.dtype).type, np.int32(options.max_iterations)
+    return Limits(real(gtol or 0), real(rtol or 0), real(default), most, most)
+
+
+def _result(rounds: Run, copies: int) -> Result:
+    fields, caller = rounds.fields(), rounds.job.caller
+    execution: Execution = "arrays" if rounds.whole_kernel is False else "compiled"
+    if caller:
+        fields["evaluations"] = Evaluations(*caller.counts())
+        execution = "arrays" if caller.is_batched else "loop"
+    result = Result(**fields, execution=execution, time=0, compile_time=0)
+    return best_copies(result, copies) if copies > 1 else result
