@@ -15,8 +15,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from contest import release_memory, wait
 from linalg_rows import CHECKED_MEMBERS, DISTINCT_MEMBERS, Row, all_rows, formula, rough_formula
-from maps import release_memory, wait
 from timing import geometric_mean, gpu_name, print_header, print_row, processor, seconds_per_call
 
 import riemopt as ro
@@ -184,11 +184,8 @@ def main() -> None:
     )
     parser.add_argument("what", choices=("cpu", "gpu"))
     parser.add_argument("--only", default="", help="a pattern such as 'x 32 x 16 float32 svd'")
-    parser.add_argument("--other", action="store_true", help="odd, small and large shapes instead")
     options = parser.parse_args()
-    rows = [
-        row for row in all_rows(options.other) if re.search(options.only, " ".join(row.cells()))
-    ]
+    rows = [row for row in all_rows() if re.search(options.only, " ".join(row.cells()))]
     (run_cpu if options.what == "cpu" else run_gpu)(rows)
 
 

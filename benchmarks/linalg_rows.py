@@ -13,9 +13,8 @@ DISTINCT_MEMBERS = 128
 CHECKED_MEMBERS = 8
 
 _SIZES = [(2**20, 3, 3), *((2048, *s) for s in ((32, 16), (32, 32), (33, 33), (64, 32), (128, 64)))]
-_OTHER_SIZES = [(1, 32, 16), (7, 200, 200), (100_000, 6, 5), (500, 1000, 20), (3000, 20, 45)]
-_ANY_SHAPE = ("svd", "qr", "polar", "pinv", "cond", "cov", "corrcoef")
-_SQUARE = ("eigh", "expm", "logm", "sqrtm", "logm definite", "sqrtm definite", "logm unitary")
+ANY_SHAPE = ("svd", "qr", "polar", "pinv", "cond", "cov", "corrcoef")
+SQUARE = ("eigh", "expm", "logm", "sqrtm", "logm definite", "sqrtm definite", "logm unitary")
 
 
 class Row(NamedTuple):
@@ -63,12 +62,12 @@ class Row(NamedTuple):
         return float(np.max([np.max(error / size) for error, size in sizes]))
 
 
-def all_rows(other: bool) -> list[Row]:
+def all_rows() -> list[Row]:
     return [
         Row(name, *size, dtype)
-        for size in (_OTHER_SIZES if other else _SIZES)
+        for size in _SIZES
         for dtype in ("float32", "float64", "complex64", "complex128")
-        for name in _ANY_SHAPE + _SQUARE * (size[1] == size[2])
+        for name in ANY_SHAPE + SQUARE * (size[1] == size[2])
     ]
 
 

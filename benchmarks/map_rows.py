@@ -1,14 +1,12 @@
 """The calls that the benchmark of the maps times, and their inputs."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from contest import DISTINCT_MEMBERS, Row
 
 import riemopt as ro
-
-DISTINCT_MEMBERS = 128
-"""A batch repeats this many random members, so that making it takes no time."""
 
 _SIZES = [
     (2048, 32, 16),
@@ -19,8 +17,8 @@ _SIZES = [
     (2048, 1000, 20),
     (1, 32, 16),
 ]
-_GEODESIC = ("project", "retract", "inverse_retract", "exp", "log", "dist", "parallel_transport")
-_OTHER = (
+GEODESIC = ("project", "retract", "inverse_retract", "exp", "log", "dist", "parallel_transport")
+OTHER = (
     "random_point",
     "random_tangent",
     "contains",
@@ -31,11 +29,9 @@ _OTHER = (
 )
 
 
-class Row(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class FrameRow(Row):
     manifold: Any
-    method: str
-    members: int
-    dtype: str
 
     def cells(self) -> tuple[str, ...]:
         m = self.manifold
@@ -47,10 +43,14 @@ class Row(NamedTuple):
         )
 
     @property
+    def groups(self) -> list[str]:
+        return [self.cells()[0], self.kind, *["headline rows"] * self.is_headline]
+
+    @property
     def kind(self) -> str:
         """Whether a peer's formula needs an SVD or `eigh`, apart from single members."""
         method = self.cells()[2]
-        spectral = method in ("nearest_point", "polar retract", "qr retract", *_GEODESIC[3:])
+        spectral = method in ("nearest_point", "polar retract", "qr retract", *GEODESIC[3:])
         return "one member" if self.members == 1 else "spectral maps" if spectral else "other maps"
 
     @property
@@ -90,8 +90,10 @@ class Row(NamedTuple):
     def peer(self, formulas: Any) -> Any:
         return formulas.formula(self.manifold, self.method)
 
-    def geoopt(self) -> None:
-        """It is not timed on frames."""
+    def reference(self) -> Any:
+        if self.method.startswith("random"):
+            return None
+        return self.function("cpu") if self.cells()[2] == "qr retract" else super().reference()
 
     def function(self, device: str) -> Any:
         if self.method == "random_point":
@@ -114,11 +116,11 @@ def all_rows() -> list[Row]:
     ]
     rows = []
     for m, members in spaces:
-        calls = [(m, method) for method in _GEODESIC]
+        calls = [(m, method) for method in GEODESIC]
         if not isinstance(m, ro.Grassmann):
             others = [dataclasses.replace(m, retraction=name) for name in ("qr", "cayley")]
             calls += [(other, name) for other in others for name in ("retract", "inverse_retract")]
-            calls += [(m, method) for method in _OTHER]
+            calls += [(m, method) for method in OTHER]
         dtypes = ("float32", "float64") if m.field == "real" else ("complex64", "complex128")
-        rows += [Row(*call, members, dtype) for dtype in dtypes for call in calls]
+        rows += [FrameRow(name, members, dtype, m) for dtype in dtypes for m, name in calls]
     return rows

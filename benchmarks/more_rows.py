@@ -1,11 +1,12 @@
 """The benchmark's calls on the manifolds beyond the frames, and their peers' formulas."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from contest import DISTINCT_MEMBERS, Row
 from map_peers import Formulas, h, total
-from map_rows import DISTINCT_MEMBERS
 
 import riemopt as ro
 from riemopt.trees import leaves, rebuilt
@@ -13,21 +14,17 @@ from riemopt.trees import leaves, rebuilt
 _GEODESIC = ("exp", "log", "dist")
 
 
-class MoreRow(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class MoreRow(Row):
     label: str
     manifold: Any
-    method: str
-    members: int
-    dtype: str
-
-    is_headline = False
 
     def cells(self) -> tuple[str, ...]:
         return f"{self.label} x {self.members}", self.dtype, self.method
 
     @property
-    def kind(self) -> str:
-        return "all of " + self.label.partition(" ")[0]
+    def groups(self) -> list[str]:
+        return [self.cells()[0], "all of " + self.label.partition(" ")[0]]
 
     @property
     def is_tiny(self) -> bool:
@@ -100,7 +97,7 @@ def more_rows() -> list[MoreRow]:
         ("Power 20 of SO(3)", ro.Power(ro.SpecialOrthogonal(3), 20), 2**15, ("exp",)),
     ]
     return [
-        MoreRow(label, m, method, members, dtype)
+        MoreRow(method, members, dtype, label, m)
         for label, m, members, methods in spaces
         for dtype in (("float32", "float64") if m.field == "real" else ("complex64", "complex128"))
         for method in methods

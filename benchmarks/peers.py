@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from map_peers import h
 from workloads import Workload
 
 JAX_RETRACTIONS = ("cholesky", "newton-schulz")
@@ -18,12 +19,15 @@ def jax_solver(workload: Workload, retraction: str, gtol: float) -> Callable[...
     import jax
     import jax.numpy as jnp
 
+    def dot(u: Any, v: Any) -> Any:
+        return jnp.sum(u.conj() * v).real
+
     def retract(y: Any) -> Any:
         if retraction == "cholesky":
-            factor = jnp.linalg.cholesky(y.T @ y)
-            return jax.lax.linalg.triangular_solve(factor, y, lower=True, transpose_a=True)
+            factor = jnp.linalg.cholesky(h(y) @ y)
+            return jax.lax.linalg.triangular_solve(h(factor), y)
         for linear, cubic in [(1.25, 0.28)] + 4 * [(1.5, 0.5)]:  # enough for steps up to 1 long
-            y = y @ (linear * jnp.eye(workload.k, dtype=y.dtype) - cubic * y.T @ y)
+            y = y @ (linear * jnp.eye(workload.k, dtype=y.dtype) - cubic * h(y) @ y)
         return y
 
     def solve_one(x: Any, a: Any, *b: Any) -> Any:
@@ -32,17 +36,17 @@ def jax_solver(workload: Workload, retraction: str, gtol: float) -> Callable[...
 
         def step(state: tuple) -> tuple:
             x, g, d, t, count = state
-            longest, before = 1 / jnp.linalg.norm(d), jnp.sum(g * d)
-            after = jnp.sum(gradient(retract(x + jnp.minimum(t, longest) * d)) * d)
+            longest, before = 1 / jnp.linalg.norm(d), dot(g, d)
+            after = dot(gradient(retract(x + jnp.minimum(t, longest) * d)), d)
             t = jnp.where(after > 0.75 * before, t * before / (before - after), 4 * t)
             t = jnp.minimum(t, longest)
             x = retract(x + t * d)
-            h = gradient(x)
-            d = jnp.maximum(jnp.sum(h * (h - g)) / jnp.sum(g * g), 0) * workload.tangent(x, d) - h
-            return x, h, jnp.where(jnp.sum(d * h) < 0, d, -h), t, count + 1
+            new = gradient(x)
+            d = jnp.maximum(dot(new, new - g) / dot(g, g), 0) * workload.tangent(x, d) - new
+            return x, new, jnp.where(dot(d, new) < 0, d, -new), t, count + 1
 
         def going(state: tuple) -> Any:
-            return (jnp.sum(state[1] ** 2) > gtol**2) & (state[4] < 1000)
+            return (dot(state[1], state[1]) > gtol**2) & (state[4] < 1000)
 
         g = gradient(x)
         return jax.lax.while_loop(going, step, (x, g, -g, 0.1 / jnp.linalg.norm(g), 0))[0]
@@ -67,6 +71,7 @@ def pymanopt_run(
     from pymanopt import manifolds
 
     family = manifolds.Grassmann if workload.kind == "subspace" else manifolds.Stiefel
+    family = manifolds.ComplexGrassmann if workload.field == "complex" else family
     manifold = family(workload.n, workload.k, k=len(x) if x.ndim == 3 else 1)
     callback, calls = pymanopt.function.numpy(manifold), itertools.count()
 
@@ -76,7 +81,7 @@ def pymanopt_run(
 
     problem = pymanopt.Problem(
         manifold,
-        callback(lambda x: counted(np.vdot(x, sum(b, 0.5 * (a @ x))))),
+        callback(lambda x: counted(np.vdot(x, sum(b, 0.5 * (a @ x))).real)),
         euclidean_gradient=callback(lambda x: counted(sum(b, a @ x))),
         euclidean_hessian=callback(lambda x, v: counted(a @ v)),
     )

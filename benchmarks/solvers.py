@@ -52,14 +52,6 @@ GPU_WORKLOADS = [
     Workload("procrustes", 2048, 32, 8),
     Workload("procrustes", 2**18, 3, 3),
 ]
-OTHER_WORKLOADS = [
-    Workload("procrustes", 300, 7, 3),
-    Workload("procrustes", 50000, 5, 2),
-    Workload("subspace", 1000, 33, 17),
-    Workload("subspace", 512, 100, 5),
-    Workload("procrustes", 512, 128, 64),
-    Workload("procrustes", 256, 300, 10),
-]
 GPU_TOLERANCES = {"float32": 1e-4, "float64": 1e-8}
 CPU_TOLERANCE = 1e-6
 LOOP_SAMPLE = 200
@@ -271,15 +263,12 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("what", choices=("cpu", "gpu", "evaluations"))
-    parser.add_argument("--other", action="store_true", help="odd, small and large shapes instead")
     parser.add_argument("--cost-only", action="store_true")
     options = parser.parse_args()
     if options.what == "evaluations":
         return run_evaluations()
     gpu = options.what == "gpu"
     workloads = GPU_WORKLOADS if gpu else CPU_WORKLOADS
-    if options.other:
-        workloads = [w._replace(members=w.members // (1 if gpu else 32)) for w in OTHER_WORKLOADS]
     with tempfile.TemporaryDirectory() as empty:  # so that a first call really compiles
         os.environ.update(TRITON_CACHE_DIR=empty, XLA_PYTHON_CLIENT_PREALLOCATE="false")
         if options.cost_only:

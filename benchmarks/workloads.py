@@ -7,6 +7,7 @@ weighted Procrustes fit on Stiefel.
 from typing import Any, NamedTuple
 
 import numpy as np
+from map_peers import h
 
 import riemopt as ro
 
@@ -21,6 +22,7 @@ class Workload(NamedTuple):
     """Whether member 0's design matrix has condition 100."""
     condition: float | None = None
     """If set, that of every member's a, or for a subspace about that of the Hessian."""
+    field: str = "real"
 
     def __str__(self) -> str:
         return (
@@ -31,9 +33,17 @@ class Workload(NamedTuple):
 
     def arrays(self, seed: int = 0) -> tuple[np.ndarray, ...]:
         """The start, a and perhaps b."""
-        rng, (kind, members, n, k, hard, condition) = np.random.default_rng(seed), self
+        rng, (kind, members, n, k, hard, condition, field) = np.random.default_rng(seed), self
         start, truth = _frames(rng, members, n, k), _frames(rng, members, n, k)
         z = rng.standard_normal((members, 4 * n, n)) / np.sqrt(4 * n)
+        if field == "complex":  # the real problem, with a phase on each coordinate
+            phases = np.exp(2j * np.pi * rng.random((members, n, 1)))
+            start, a, *b = self._replace(field="real").arrays(seed)
+            return (
+                np.exp(2j * truth[..., :1]) * start,
+                phases * a * h(phases),
+                *(phases * c for c in b),
+            )
         if condition and kind == "subspace":
             q, spread = _frames(rng, members, n, n), np.geomspace(1 / condition, 1, n) / 2
             values = np.concatenate(
@@ -53,16 +63,16 @@ class Workload(NamedTuple):
         axis = (1, 2) if batched else None
         if self.kind == "subspace":
             return ro.Problem(
-                ro.Grassmann(self.n, self.k),
-                lambda x, a: 0.5 * (x * (a @ x)).sum(axis),
+                ro.Grassmann(self.n, self.k, self.field),
+                lambda x, a: 0.5 * (x.conj() * (a @ x)).sum(axis).real,
                 lambda x, a: a @ x,
                 lambda x, v, a: a @ v,
                 data=data,
                 batched=batched,
             )
         return ro.Problem(
-            ro.Stiefel(self.n, self.k),
-            lambda x, a, b: (x * (0.5 * (a @ x) + b)).sum(axis),
+            ro.Stiefel(self.n, self.k, self.field),
+            lambda x, a, b: (x.conj() * (0.5 * (a @ x) + b)).sum(axis).real,
             lambda x, a, b: a @ x + b,
             lambda x, v, a, b: a @ v,
             data=data,
@@ -70,8 +80,8 @@ class Workload(NamedTuple):
         )
 
     def tangent(self, x: Any, v: Any) -> Any:
-        s = x.mT @ v
-        return v - x @ (s if self.kind == "subspace" else 0.5 * (s + s.mT))
+        s = h(x) @ v
+        return v - x @ (s if self.kind == "subspace" else 0.5 * (s + h(s)))
 
     def solved(self, x: np.ndarray, data: tuple[np.ndarray, ...], gtol: float) -> float:
         """The share of members whose x is orthonormal and meets `gtol`, judged in float64.

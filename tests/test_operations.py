@@ -9,6 +9,7 @@ from riemopt.compiler.checked import record
 from riemopt.compiler.fusion import compiling, run_as_kernel
 from riemopt.compiler.interpreter import run_graph
 from riemopt.compiler.simplify import Simplifier
+from riemopt.linalg.basics import rough_product
 
 from .cases import gaussian
 
@@ -156,6 +157,16 @@ def test_nan_spreads_as_in_numpy(n, rng, send, built):
     x[1, 1, 0] = np.nan
     with compiling(True):
         check(run_as_kernel(run_graph, *traced(function, [send(x)])).tree, function, [x], 1e-5)
+
+
+@pytest.mark.parametrize("n, dtype", [(16, "float32"), (64, "float32"), (32, "complex64")])
+@pytest.mark.parametrize("product", [np.matmul, rough_product])
+def test_products_keep_the_nan_that_a_gpu_makes(product, n, dtype, send, built):
+    a = np.ones((2, n, n), dtype)
+    a.view(np.int32)[1, 0, 0] = 2**31 - 1
+    with compiling(True):
+        answer = to_host(run_as_kernel(product, *send(a, a)))
+    assert (answer[0] == n).all() and np.isnan([answer[1, 0], answer[1, :, 0]]).all()
 
 
 @pytest.mark.parametrize("n", [2, 40])

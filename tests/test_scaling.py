@@ -223,12 +223,13 @@ def test_all_cores_give_the_answers_of_one(rng, workers, monkeypatch):
         return means, fits, m.log(points, points[::-1]), ro.linalg.logm(points)
 
     shared = answers()
-    assert workers == [1] * 4
+    assert set(workers) == {1} and len(workers) >= 4
+    workers.clear()
     with threadpoolctl.threadpool_limits(1):
         alone = answers()
     ro.minimize(fit(a, b, batched=True), x0)
     ro.minimize(fit(a, b), x0, callback=lambda progress: None)
-    assert len(workers) == 4
+    assert not workers
     for i, (mine, right) in enumerate(zip(shared, alone)):
         assert_same(mine, right) if i < 2 else assert_close(mine, right, 1e-14)
 

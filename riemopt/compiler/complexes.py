@@ -81,14 +81,14 @@ def _paired(like: Sequence[Any], reals: Sequence[StandIn]) -> list[Any]:
 
 
 def _block(trace: Trace, node: Node, operands: list[Any], whole_from: float) -> list[Any]:
-    (graph,), inner, given = node.attr, Trace(), _spelled(operands)
+    (graph, *turns), inner, given = node.attr, Trace(), _spelled(operands)
     kinds = ["table" if a.node.op == "table" else "array" for a in given[1:]]
     own = [inner.argument(kind, a.shape, a.dtype) for kind, a in zip(kinds, given[1:])]
     arguments = _paired(operands[1:], own)
     results = _rewritten(inner, graph, lambda node: arguments[node.attr], whole_from)
     body = inner.finish(_spelled(results))
     args = tuple(a.position for a in given)
-    block = trace.add(node.op, args, (body.pruned(body.outputs),), (), node.dtype).position
+    block = trace.add(node.op, args, (body.pruned(body.outputs), *turns), (), node.dtype).position
     carried = operands[1:][: len(graph.outputs) - (node.op == "loop")]
     parts = enumerate(_spelled(carried))
     return _paired(carried, [trace.add("result", (block,), i, a.shape, a.dtype) for i, a in parts])

@@ -47,7 +47,7 @@ def while_loop(
     live = going(state, *fixed)
     if isinstance(live, StandIn):
         graph = trace_function(_traced_turn, (state, going, body, fixed, probe))[0]
-        return _record("loop", live, graph, state, (fixed, probe))
+        return _record("loop", live, (graph,), state, (fixed, probe))
     loop = _Loop(state, live, fixed, probe)
     del state  # so that its memory is free after the first turn
     try:
@@ -111,11 +111,23 @@ class _Loop:
         return state
 
 
+def for_loop(count: int, body: Callable[[Tree, Any], Tree], state: tuple) -> Tree:
+    """`state = body(state, j)` for j from 0 to count - 1, as a loop of the stand-ins' kernel."""
+    zero = state[0].trace.lift(np.int32(0))
+    graph = trace_function(_counted_turn, ((state, zero), body))[0]
+    return _record("loop", zero == 0, (graph, count), (state, zero), ())[0]
+
+
+def _counted_turn(counted: tuple, body: Callable) -> tuple:
+    state, j = counted
+    return (body(state, j), j + 1), j == j
+
+
 def when(condition: Array, function: Callable[..., Tree], state: Tree, *fixed: Tree) -> Tree:
     """`function(state, *fixed)` for the members where the condition holds, else `state`."""
     if isinstance(condition, StandIn):
         graph = trace_function(_traced_call, (state, function, fixed))[0]
-        return _record("branch", condition, graph, state, fixed)
+        return _record("branch", condition, (graph,), state, fixed)
     flags = to_host(condition)
     count = np.count_nonzero(flags)
     if count in (0, len(flags)):
@@ -167,8 +179,12 @@ def _traced_call(state: Tree, function: Callable, fixed: tuple) -> Tree:
     return function(state, *fixed)
 
 
-def _record(op: str, condition: StandIn, graph: Any, state: Tree, others: tuple) -> Tree:
-    """A node that takes the condition, then the graph's arguments, of which the state is first."""
+def _record(op: str, condition: StandIn, attr: tuple, state: Tree, others: tuple) -> Tree:
+    """A node that takes the condition, then the graph's arguments, of which the state is first.
+
+    `attr` holds the graph, and a loop's number of turns if that is fixed.
+    """
+    graph = attr[0]
     values: list[StandIn] = []
     skeleton = flatten((state,), values)
     carried = list(values)
@@ -181,7 +197,7 @@ def _record(op: str, condition: StandIn, graph: Any, state: Tree, others: tuple)
     if trace.symbolic:
         trace.refuse("it calls a function that loops until its answer is accurate")
     args = tuple(trace.lift(a).position for a in (condition, *values))
-    block = trace.add(op, args, (graph,), (), condition.dtype).position
+    block = trace.add(op, args, attr, (), condition.dtype).position
     results = (trace.add("result", (block,), i, a.shape, a.dtype) for i, a in enumerate(carried))
     return unflatten(skeleton, results)[0]
 

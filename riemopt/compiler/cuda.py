@@ -87,7 +87,10 @@ class Target:
     def build(self, source: Source) -> Callable[..., None]:
         """A function of the number of programs and the kernel's parameters, which launches it."""
         gpu = self._cupy.cuda.Device(self.device)
-        built = compile_source(source, int(gpu.compute_capability))
+        try:
+            built = compile_source(source, int(gpu.compute_capability))
+        except RuntimeError as error:  # as 3.6 does for a few loops
+            raise Unsupported(f"Triton cannot build it: {error}") from error
         shared = built.metadata.shared
         if shared > gpu.attributes["MaxSharedMemoryPerBlockOptin"]:
             raise Unsupported(f"it needs {shared} bytes of shared memory, more than the GPU has")

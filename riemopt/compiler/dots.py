@@ -93,9 +93,12 @@ class Dot(NamedTuple):
         """
         if self.dtype.char != "f" or (self.rough and self.warps < _WARP_GROUP):
             return [code]
-        bits = f"({code}.to(tl.int32, bitcast=True) + (4096 + {self._zero})) & -8192"
+        bits = f"{code}.to(tl.int32, bitcast=True)"
+        if self.rough:  # rounding would turn a GPU's NaN into -0, with no second digit to keep it
+            return [self.let(f"({bits} ^ {self._zero}).to(tl.float32, bitcast=True)")]
+        bits = f"({bits} + (4096 + {self._zero})) & -8192"
         leading = self.let(f"({bits}).to(tl.float32, bitcast=True)")
-        return [leading] if self.rough else [leading, self.let(f"{code} - {leading}")]
+        return [leading, self.let(f"{code} - {leading}")]
 
     def _sum(self, terms: Sequence[tuple[str, str]]) -> str:
         precision, total = "tf32" if self.dtype.char == "f" else "ieee", "None"

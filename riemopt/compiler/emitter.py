@@ -48,7 +48,7 @@ class Source(NamedTuple):
 
 
 _MOST_PARAMETERS = 500  # of 8 bytes, within the 4 kB that every CUDA version allows
-_MOST_BRIEF_PROGRAMS = 2**13
+_MOST_BRIEF_PROGRAMS = 2**14
 _TYPES = {
     "b": ("int1", "u1"),
     "i": ("int{}", "i{}"),
@@ -276,21 +276,25 @@ class Emitter(abc.ABC):
         return results[node.attr]
 
     def emit_branch(self, node: Node, condition: Value, *arguments: Value) -> list[Value]:
-        return self.block("if", node.attr[0], condition, arguments)
+        return self.block(node, condition, arguments)
 
-    def emit_loop(self, node: Node, condition: Value, *arguments: Value) -> list[Value]:
-        return self.block("while", node.attr[0], condition, arguments)
+    emit_loop = emit_branch
 
-    def block(self, keyword: str, graph: Graph, condition: Value, given: Sequence[Value]) -> Any:
+    def block(self, node: Node, condition: Value, given: Sequence[Value]) -> Any:
         """The graph's results replace its first arguments; a loop's last one is its condition."""
-        carried = [self.copy(a) for a in given[: len(graph.outputs) - (keyword == "while")]]
+        (graph, *turns), loops = node.attr, node.op == "loop"
+        carried = [self.copy(a) for a in given[: len(graph.outputs) - loops]]
         arguments = [*carried, *given[len(carried) :]]
         outer, live = self.active, self.let(self.restricted(condition))
-        with self.indented(f"{keyword} {self.any_member(live)}:"):
+        if turns:  # Triton 3.6 cannot settle the layouts of some `while` loops without products
+            header = f"for {next(self.names)} in range({turns[0]}):"
+        else:
+            header = f"{'while' if loops else 'if'} {self.any_member(live)}:"
+        with self.indented(header):
             self.active = live if self.members_per_program > 1 else None
             values = self.run(graph, lambda node: arguments[node.attr])
             results = [values[i] for i in graph.outputs]
-            going = self.let(self.restricted(results[-1])) if keyword == "while" else None
+            going = self.let(self.restricted(results[-1])) if loops and not turns else None
             self.update([(old, new) for old, new in zip(carried, results) if new is not old])
             self.write(f"{live} = {going}" if going else "pass")
         self.active = outer
@@ -302,10 +306,7 @@ class Emitter(abc.ABC):
         values = [self.map(keep, old.shape, old.dtype, new, old) for old, new in pairs]
         for (old, _), new in zip(pairs, values):
             for name, replacement in zip(np.ravel(old.code), np.ravel(new.code)):
-                self.assign(name, replacement)
-
-    def assign(self, old: str, new: str) -> None:
-        self.write(f"{old} = {new}")
+                self.write(f"{name} = {replacement}")
 
     def copy(self, a: Value) -> Value:
         """New variables with values of their own.

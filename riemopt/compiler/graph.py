@@ -70,7 +70,7 @@ class Graph:
 
 
 def _inner_graphs(node: Node) -> tuple[Graph, ...]:
-    return node.attr if node.op in ("loop", "branch") else ()
+    return node.attr[:1] if node.op in ("loop", "branch") else ()
 
 
 def _writes(node: Node) -> bool:

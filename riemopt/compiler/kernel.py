@@ -20,8 +20,8 @@ from .tiles import Tiles, padded, padded_entries, typical_shape
 _STRIPS_FROM_ENTRIES, _STRIPS_FROM_BYTES = 4096, 2**15
 
 
-def source_for(graph: Graph, signature: Sequence[tuple]) -> Source:
-    """The kernel in the first layout that can hold the graph."""
+def _layouts(graph: Graph) -> tuple[list[Any], Graph]:
+    """The emitters to try, the likely fastest first, and the graph that they take."""
     nodes = graph.walk()
     largest = max(nodes, key=lambda node: (padded_entries(node.shape), node.dtype.itemsize))
     long = padded_entries(largest.shape) > _STRIPS_FROM_ENTRIES and max(largest.shape) > 128
@@ -39,10 +39,21 @@ def source_for(graph: Graph, signature: Sequence[tuple]) -> Source:
         layouts.insert(layouts == [Threads], Pieces)
     # More warps pay for work on the chip, but not for a mere pass over memory.
     real = in_real_arithmetic(graph, math.inf if long and not iterates else WHOLE_PRODUCTS_FROM)
+    return [*layouts, Tiles], real
+
+
+def _built(graph: Graph, signature: Sequence[tuple], target: Target) -> tuple[Source, Callable]:
+    """The source and the launch, in the first layout that can be built."""
+    (*layouts, last), real = _layouts(graph)
+
+    def attempt(layout: Any) -> tuple[Source, Callable]:
+        source = layout(real).source(real, signature)
+        return source, target.build(source)
+
     for layout in layouts:
         with contextlib.suppress(Unsupported):
-            return layout(real).source(real, signature)
-    return Tiles(real).source(real, signature)
+            return attempt(layout)
+    return attempt(last)
 
 
 class Kernel:
@@ -54,8 +65,7 @@ class Kernel:
         target: Target,
     ) -> None:
         """`results` is the skeleton of the graph's outputs."""
-        source = source_for(graph, signature)
-        self._launch = target.build(source)
+        source, self._launch = _built(graph, signature, target)
         self._target, self._members_per_program = target, source.members_per_program
         self._most_programs = source.most_programs or 2**31 - 1
         self._constants = [to_device(a, target.device) for a in source.constants]

@@ -17,8 +17,8 @@ from .emitter import Unsupported, Value
 from .graph import Graph, Node
 from .tiles import Tiles, padded, typical_shape
 
-PIN = True
 _LEAST_PIECE, _MOST_REST = 16, 0.25
+_MOST_LINES = 2500
 
 
 class _Side(int):
@@ -78,10 +78,6 @@ def _joined(shape: Shape, make: Callable[[Shape], Value]) -> Value:
 
 
 class Pieces(Tiles):
-    def __init__(self, graph: Graph) -> None:
-        super().__init__(graph)
-        self._carriers: dict[str, tuple[str, int]] = {}
-
     def held_shape(self, shape: Shape) -> Shape:
         return first_piece(shape)
 
@@ -123,34 +119,14 @@ class Pieces(Tiles):
 
         return _joined(shape, make)
 
-    def copy(self, a: Value) -> Value:
-        """A row or column passes through a loop as a matrix, so that its layout is settled.
-
-        Triton 3.6 aborts if it picks one for a loop's variable and another for its result.
-        """
-        if len(a.shape) != 2 or a.dtype.kind != "f" or not PIN:
-            return super().copy(a)
-
-        def make(index: Shape) -> Value:
-            piece: Any = Tiles.copy(self, _piece(a, index))
-            if len(self.sides(piece.shape)) != 1:
-                return piece
-            axis = piece.shape.index(1) ^ self.is_reversed
-            variable = self.let(f"tl.expand_dims({piece.code}, {axis})")
-            self._carriers[code := f"tl.sum({variable}, {axis})"] = variable, axis
-            return piece._replace(code=code)
-
-        return _joined(a.shape, make)
-
-    def assign(self, old: str, new: str) -> None:
-        if old in self._carriers:
-            old, axis = self._carriers[old]
-            new = f"tl.expand_dims({new}, {axis})"
-        super().assign(old, new)
+    def write(self, line: str) -> None:
+        if len(self.lines) > _MOST_LINES:
+            raise Unsupported("its pieces would take too long to compile")
+        super().write(line)
 
     def emit(self, node: Node, operands: list[Value]) -> Any:
         rule = getattr(self, f"_cut_{node.op}", None)
-        if rule is None or not any(is_cut(a.shape) for a in (node, *operands)):
+        if rule is None or not any(map(is_cut, (node.shape, *(a.shape for a in operands)))):
             return super().emit(node, operands)
         return _joined(node.shape, lambda index: rule(_piece(node, index), index, *operands))
 

@@ -199,9 +199,9 @@ class Strips(Tiles):
             raise Unsupported(f"kernels have no {node.op} of an array with a long side")
         return self._recipe(node, lambda held: plain(held, [self._now(a) for a in operands]))
 
-    def block(self, keyword: str, graph: Graph, condition: Value, given: Sequence[Value]) -> Any:
+    def block(self, node: Node, condition: Value, given: Sequence[Value]) -> Any:
         given, scratch = list(given), {}
-        for i, a in enumerate(given[: len(graph.outputs) - (keyword == "while")]):
+        for i, a in enumerate(given[: len(node.attr[0].outputs) - (node.op == "loop")]):
             if self._is_long(a):
                 self.scratch.append((a.shape, a.dtype))
                 name = f"scratch{len(self.scratch) - 1}"
@@ -211,11 +211,11 @@ class Strips(Tiles):
         if len(self.scratch) > MOST_SCRATCH_ARRAYS:
             raise Unsupported("its loops change too many long arrays")
         if not scratch:
-            return super().block(keyword, graph, condition, given)
+            return super().block(node, condition, given)
         with self.indented(f"if {condition.code}:"):
             self._keep(list(scratch.values()))
         limit = self.let(f"tl.where({condition.code}, {self._length}, 0)")
-        results = super().block(keyword, graph, condition, given)
+        results = super().block(node, condition, given)
         for i, (pointer, before) in scratch.items():
             results[i] = self._recipe(
                 before, functools.partial(self._after, pointer, before, limit)

@@ -21,6 +21,8 @@ LARGEST_TILE_BYTES = 2**17
 MOST_MULTIPLICATIONS = 2**23
 """In all the padded products of a kernel's text. Bounds the compile time."""
 
+_WARP_BYTES = 2**14  # half of a warp's registers
+
 
 def padded(n: int) -> int:
     return 1 << (n - 1).bit_length()
@@ -55,6 +57,14 @@ def _warps(point: Shape, largest: Shape) -> int:
     return min(8, max(1, columns // 16, entries // 1024))
 
 
+def _looped_bytes(graph: Graph) -> int:
+    """The most that the matrices of one loop's state take, if they are on the chip."""
+    bodies = (node.attr[0] for node in graph.walk() if node.op == "loop")
+    states = ([body.nodes[i] for i in body.outputs] for body in bodies)
+    held = ([a for a in state if len(a.shape) == 2 and max(a.shape) <= 128] for state in states)
+    return max((sum(math.prod(a.shape) * a.dtype.itemsize for a in own) for own in held), default=0)
+
+
 class Tiles(Emitter):
     def __init__(self, graph: Graph) -> None:
         super().__init__()
@@ -68,10 +78,12 @@ class Tiles(Emitter):
         self.warps = _warps(point, max((shape for shape, _ in held), key=padded_entries))
         if any(dtype.kind == "c" for dtype in products):
             self.warps = min(8, 2 * self.warps)
+        if not products:
+            self.warps = min(8, max(self.warps, padded(-(-_looped_bytes(graph) // _WARP_BYTES))))
         self.share_out_if_brief(graph)
         # Tensor cores contract along rows for free. With tall matrices held transposed, xᵀy and
         # a x both do, but that wastes half of each product if there are under 16 columns.
-        self.is_reversed = len(point) == 2 and point[0] >= point[1] > 8
+        self._reversed = len(point) == 2 and point[0] >= point[1] > 8
 
     def held_shape(self, shape: Shape) -> Shape:
         """How much of an array is on the chip at once."""
@@ -84,7 +96,7 @@ class Tiles(Emitter):
     def long_axes(self, shape: Shape) -> list[int]:
         """The array's axes that its tile has, in the tile's order."""
         axes = [axis for axis, n in enumerate(shape) if n != 1]
-        return axes[::-1] if self.is_reversed else axes
+        return axes[::-1] if self._reversed else axes
 
     def sides(self, shape: Shape) -> list[int]:
         return [padded(shape[axis]) for axis in self.long_axes(shape)]
@@ -215,7 +227,7 @@ class Tiles(Emitter):
             [self._masked(part, [axis]).code for part in (x.code if pairs else [x])]
             for x, axis in ((a, 1), (b, 0))
         ]
-        left, right = operands[::-1] if self.is_reversed else operands
+        left, right = operands[::-1] if self._reversed else operands
         rows, columns = self.sides(node.shape)
         rough = node.attr == "rough"
         dot = Dot(self.let, rows, padded(b.shape[0]), columns, dtype, rough, self.warps)
@@ -235,10 +247,10 @@ class Tiles(Emitter):
         if before == after:
             return a._replace(shape=node.shape)
         # Where each entry of the result lies in the flattened tile, padding and all.
-        order = slice(None, None, -1 if self.is_reversed else 1)
+        order = slice(None, None, -1 if self._reversed else 1)
         places: Array = np.ravel_multi_index(np.indices(before)[order], self.sides(a.shape))
         places = np.pad(places.reshape(after), [(0, padded(n) - n) for n in after])
-        places = (places.T if self.is_reversed else places).astype(np.int32).ravel()
+        places = (places.T if self._reversed else places).astype(np.int32).ravel()
         flat = f"tl.reshape({a.code}, [{math.prod(self.sides(a.shape))}])"
         if not np.array_equal(places, np.arange(math.prod(self.sides(a.shape)))):
             index = self.constant(places, node._replace(shape=places.shape, dtype=places.dtype))

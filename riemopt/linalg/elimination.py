@@ -6,18 +6,11 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..compiler import StandIn, constant_like, fused, while_loop
-from ..compiler.tiles import padded
+from ..compiler import StandIn, constant_like, for_loop, fused
 from ..trees import Tree
 from .basics import eye_like
 
 _UNROLLED = 4
-_CROWDED_BYTES = 2**16
-
-
-def crowds_registers(a: Array) -> bool:
-    """Whether an iteration on such square matrices spills. Elimination holds fewer of them."""
-    return padded(a.shape[-1]) ** 2 * a.dtype.itemsize >= _CROWDED_BYTES
 
 
 def for_each_pivot(step: Callable[[Tree, Any], Tree], state: tuple, count: int = 0) -> Tree:
@@ -27,20 +20,10 @@ def for_each_pivot(step: Callable[[Tree, Any], Tree], state: tuple, count: int =
     """
     first, count = state[0], count or state[0].shape[-1]
     if isinstance(first, StandIn) and count > _UNROLLED:
-        start = (state, first.trace.lift(np.int32(0)))
-        return while_loop(_has_pivots, _next_pivot, start, step, count)[0]
+        return for_loop(count, step, state)
     for j in range(count):
         state = step(state, j)
     return state
-
-
-def _has_pivots(counted: tuple, _: Callable, count: int) -> Array:
-    return counted[1] < count
-
-
-def _next_pivot(counted: tuple, step: Callable, _: int) -> tuple:
-    state, j = counted
-    return step(state, j), j + 1
 
 
 def row_numbers(a: Array) -> Array:

@@ -11,7 +11,7 @@ from ..arrays import Array, epsilon
 from ..compiler import fused, when, while_loop
 from .basics import diagonal, eye_like, gram, inner, largest, scaled, trace
 from .cholesky import cholesky_pair
-from .elimination import crowds_registers, upper_half
+from .elimination import upper_half
 from .libraries import guarded
 from .orthonormal import Iterate, by_gram, finished, measured
 
@@ -45,7 +45,7 @@ def _inverse_cholesky(g: Array) -> Array:
     Elimination takes a turn for each column. If g is benign, a few first-order steps do instead.
     """
     k = g.shape[-1]
-    if k < _STEPS_FROM_COLUMNS or crowds_registers(g):
+    if k < _STEPS_FROM_COLUMNS:
         return _by_elimination(g, g)
     size = trace(g).real / inner(g, g)
     excess = scaled(size, g) - eye_like(g)

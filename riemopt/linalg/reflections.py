@@ -12,7 +12,7 @@ from .libraries import guarded, prefers_library
 from .qr_factors import qr_factor, qr_factor_in_stages
 
 _PRODUCTS_FROM_COLUMNS = 6
-_STAGES_FROM_COLUMNS = 33
+_STAGES_FROM_COLUMNS, _STAGES_FROM_BYTES = 33, 2**14
 
 
 @primitive(lambda a: [((len(a), min(a.shape)), a.dtype), ((min(a.shape), a.shape[1]), a.dtype)])
@@ -21,7 +21,8 @@ def qr(a: Array) -> tuple[Array, Array]:
     if prefers_library(a, 32):
         return _by_reflections(None, a)
     m, n = a.shape[-2:]
-    if isinstance(a, StandIn) or 2 * m < 3 * n or n < _STAGES_FROM_COLUMNS:
+    is_large = n >= _STAGES_FROM_COLUMNS or n * n * a.dtype.itemsize >= _STAGES_FROM_BYTES
+    if isinstance(a, StandIn) or 2 * m < 3 * n or not is_large:
         return _qr(a)
     # In one kernel, a large member and the elimination of its Gram matrix overflow the registers.
     q = qr_factor_in_stages(_with_unit_columns(a))
