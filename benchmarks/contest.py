@@ -2,13 +2,16 @@
 
 import abc
 import collections
+import contextlib
 import dataclasses
 import itertools
 import math
 import multiprocessing
 import os
 import sys
-from collections.abc import Callable
+import time
+import traceback
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import map_peers
@@ -241,14 +244,29 @@ def gpu_worker(rows: Any, ready: Any, alone: Any) -> Results:
 
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_default_matmul_precision", "highest")
-    try:
-        contests = [Contest(row) for row in iter(rows.get, None)]
-    finally:
-        ready.wait()
+    contests, results = [], []
+    for row in iter(rows.get, None):
+        with reported(row, "compiled"):
+            contests.append(Contest(row))
+    ready.wait()
     with alone:
-        results = [contest.timed() for contest in contests]
+        for contest in contests:
+            with reported(contest.row, "timed"):
+                results.append(contest.timed())
         release_memory()
     return results
+
+
+@contextlib.contextmanager
+def reported(row: Row, step: str) -> Iterator[None]:
+    """Tells of a step that is slow or fails, and lets the other rows go on."""
+    began = time.perf_counter()
+    try:
+        yield
+    except Exception:
+        print(*row.cells(), "FAILED:", traceback.format_exc(), file=sys.stderr)
+    if (seconds := time.perf_counter() - began) > (20 if step == "compiled" else 1):
+        print(*row.cells(), f"{step} in {seconds:.0f} s", file=sys.stderr)
 
 
 def run_gpu(rows: list[Row], workers: int) -> Results:

@@ -9,6 +9,7 @@ import pytest
 import riemopt as ro
 from riemopt.arrays import CPU, parse_device, to_device, to_host
 from riemopt.compiler import cuda
+from riemopt.driver import jobs
 from riemopt.trees import map_arrays
 
 os.environ.setdefault("MPLBACKEND", "Agg")
@@ -27,6 +28,12 @@ def pytest_configure(config):
 @pytest.fixture(scope="session")
 def device(request):
     return request.config.getoption("--device")
+
+
+@pytest.fixture(autouse=True)
+def no_past_solves():
+    """Or earlier tests would decide whether a small solve compiles."""
+    jobs._uncompiled.clear()
 
 
 @pytest.fixture

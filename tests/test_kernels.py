@@ -6,7 +6,7 @@ import pytest
 import riemopt as ro
 from riemopt.arrays import to_host
 from riemopt.compiler import kernel, tiles
-from riemopt.driver import rounds
+from riemopt.driver import jobs, rounds
 
 from .cases import SOLVERS, assert_close, fit, frames, name_of, planted_fit
 
@@ -23,7 +23,7 @@ def assert_same(result, expected):
 
 
 @each_solver
-@pytest.mark.parametrize("members, n, k, threads", [(35, 2, 1, 32), (3, 7, 3, 1), (3, 11, 9, 1)])
+@pytest.mark.parametrize("members, n, k, threads", [(35, 2, 1, 32), (3, 8, 3, 1), (3, 11, 9, 1)])
 def test_one_kernel_equals_the_arrays(solver, members, n, k, threads, rng, send, built):
     a, b, x0, best = planted_fit(rng, members, n, k)
     a[1, 0, 0], x0[2] = np.nan, best[2]
@@ -118,6 +118,15 @@ def test_a_long_side_is_streamed_between_the_hosts_turns(rng, send, built, monke
     assert_same(result, ro.minimize(problem, x0, ro.ConjugateGradient(), max_iterations=4))
 
 
+def test_the_copies_of_a_power_run_as_kernels(rng, send, built):
+    m, targets = ro.Power(ro.Sphere(3), 2), rng.standard_normal((2, 2, 3))
+    problem = ro.Problem(m, lambda x, t: -np.sum(x * t), data=(send(targets),))
+    with ro.compiling(True):
+        result = ro.minimize(problem, rng=0)
+    assert built and result.converged.all()
+    assert_close(result.x, m.nearest_point(targets), 1e-7)
+
+
 def test_only_large_batches_compile_by_default(rng, send, built):
     a, b, x0, best = send(*planted_fit(rng, 256, 2, 1))
     assert ro.minimize(fit(a[:200], b[:200])).execution == "arrays"
@@ -125,6 +134,15 @@ def test_only_large_batches_compile_by_default(rng, send, built):
     result = ro.minimize(fit(a, b), x0)
     assert result.execution == "compiled"
     assert_close(result.x, best, 1e-6)
+
+
+def test_small_solves_compile_once_they_have_taken_long_enough(rng, send, built, monkeypatch):
+    monkeypatch.setattr(jobs, "_PATIENCE_SECONDS", 0)
+    a, b, x0, best = send(*planted_fit(rng, 2, 2, 1))
+    results = [ro.minimize(fit(a, b), x0, compile=c) for c in (None, None, False)]
+    assert [result.execution for result in results] == ["arrays", "compiled", "arrays"]
+    assert ro.minimize(fit(a, b), x0, ro.LBFGS()).execution == "arrays"
+    assert_close(results[1].x, best, 1e-6)
 
 
 def test_a_start_off_the_manifold_raises(rng, send):

@@ -14,7 +14,7 @@ from .test_derivatives import check_against_differences, derivatives
 
 NAMES = "svd qr eigh polar expm logm sqrtm pinv cond cov corrcoef".split()
 each_kind = pytest.mark.parametrize("field, dtype", [("real", "float32"), ("complex", "float64")])
-each_shape = pytest.mark.parametrize("m, n", [(3, 3), (5, 1), (2, 7), (9, 9), (20, 7)])
+each_shape = pytest.mark.parametrize("m, n", [(3, 3), (5, 1), (2, 7), (9, 9), (23, 7)])
 
 
 def planted(rng, field, m, n, values):

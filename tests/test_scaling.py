@@ -1,5 +1,6 @@
 """Shards, cores, streaming and Dask: none changes an answer, and none loses one."""
 
+import functools
 import os
 import signal
 import threading
@@ -253,13 +254,16 @@ def test_what_workers_fail_at_is_done_by_the_caller(fault, rng, workers):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
-def test_ctrl_c_keeps_the_progress_of_workers(rng, workers):
+def test_ctrl_c_keeps_the_progress_of_workers(rng, workers, request):
     a, b, x0, _ = planted_fit(rng, 40, 6, 2)
     ro.minimize(fit(a, b), x0)
     hard = planted_fit(rng, 40, 30, 2, condition=1e6)
-    threading.Timer(0.5, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
+    # SIGINT is ignored in a job that runs in the background.
+    request.addfinalizer(functools.partial(signal.signal, signal.SIGALRM, signal.SIG_DFL))
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.alarm(1)
     with pytest.raises(ro.Interrupted) as stop:
-        ro.minimize(fit(*hard[:2]), hard[2], ro.GradientDescent(), gtol=0, max_iterations=10**9)
+        ro.minimize(fit(*hard[:2]), hard[2], ro.GradientDescent(), gtol=0, max_iterations=10**5)
     result = stop.value.result
     begun, x = result.iterations > 0, result.x
     assert begun.any() and not begun.all() and np.isnan(result.cost[~begun]).all()

@@ -22,7 +22,8 @@ _STRIPS_FROM_ENTRIES, _STRIPS_FROM_BYTES = 4096, 2**15
 
 def _layouts(graph: Graph) -> tuple[list[Any], Graph]:
     """The emitters to try, the likely fastest first, and the graph that they take."""
-    nodes = graph.walk()
+    if not (nodes := graph.walk()):
+        raise Unsupported("it computes nothing")
     largest = max(nodes, key=lambda node: (padded_entries(node.shape), node.dtype.itemsize))
     long = padded_entries(largest.shape) > _STRIPS_FROM_ENTRIES and max(largest.shape) > 128
     iterates = any(node.op == "loop" for node in nodes)

@@ -26,12 +26,23 @@ UFUNCS = """
 
 ELEMENTWISE = frozenset((*UFUNCS, "real", "imag", "where", "astype"))
 
+_SHORT_ROW = 48
+
 
 def over_member(method: str, a: Array) -> Array:
     """Each member's "sum" or "max". CuPy gives a segment one block, and a whole array all."""
     if len(a) == 1 and not isinstance(a, np.ndarray):
         return getattr(a, method)()[None]
-    return getattr(a, method)(axis=tuple(range(1, a.ndim)))
+    return over_last(method, a, a.ndim - 1)
+
+
+def over_last(method: str, a: Array, count: int = 1) -> Array:
+    """The "sum" or "max" over the last axes. NumPy's own spend 30 ns on each short row."""
+    kept, length = a.shape[: a.ndim - count], math.prod(a.shape[a.ndim - count :])
+    if isinstance(a, np.ndarray) and a.dtype.char in "fd" and 0 < length <= _SHORT_ROW < a.size:
+        rows = a.reshape(-1, length)
+        return (np.einsum("ij->i", rows) if method == "sum" else rows.T.copy().max(0)).reshape(kept)
+    return getattr(a, method)(axis=tuple(range(len(kept), a.ndim)))
 
 
 def inner_product(u: Array, v: Array) -> Array:
@@ -88,7 +99,11 @@ def _elementwise(function: Callable[..., Array]) -> Operation:
 def _reduction(method: str) -> Operation:
     def run(node: Any, a: Array) -> Array:
         axes = tuple(axis + 1 for axis in node.attr)
-        return getattr(a, method)(axis=axes) if node.shape else over_member(method, a)
+        if not node.shape:
+            return over_member(method, a)
+        if axes == tuple(range(a.ndim - len(axes), a.ndim)):
+            return over_last(method, a, len(axes))
+        return getattr(a, method)(axis=axes)
 
     return Operation(lambda axes, a: tuple(n for i, n in enumerate(a) if i not in axes), run)
 

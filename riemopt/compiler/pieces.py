@@ -81,6 +81,9 @@ class Pieces(Tiles):
     def held_shape(self, shape: Shape) -> Shape:
         return first_piece(shape)
 
+    def stacks_parts(self, product: Node) -> bool:
+        return product.dtype.kind == "c" and min(first_piece(product.shape)) >= WHOLE_PRODUCTS_FROM
+
     def product_shape(self, graph: Graph) -> Shape:
         return first_piece(typical_shape(graph))
 

@@ -12,10 +12,10 @@ from .graph import Graph, Node
 from .operations import as_slice
 from .tiles import padded
 
-LARGEST_ARRAY = 32
-"""Entries in one value, beyond which the registers of a thread run out."""
+LARGEST_ARRAY, LARGEST_PRODUCT_BYTES = 49, 256
+"""Real entries in one value, and its bytes where there are products: a thread's registers."""
 
-LARGEST_PROGRAM = 7000
+LARGEST_PROGRAM = 8000
 """Entries over all values, counting those of products by their terms. Bounds the compile time."""
 
 _LEAST_JOINED = 5
@@ -38,6 +38,9 @@ class Threads(Emitter):
             size * max(node.shape) for size, node in zip(sizes, nodes) if node.op == "matmul"
         )
         reals = max(size * (1 + (node.dtype.kind == "c")) for size, node in zip(sizes, nodes))
+        heaviest = max(size * node.dtype.itemsize for size, node in zip(sizes, nodes))
+        if terms and heaviest > LARGEST_PRODUCT_BYTES:
+            raise Unsupported("its products are too large for one thread")
         if min(sizes) == 0 or reals > LARGEST_ARRAY or sum(sizes) + terms > LARGEST_PROGRAM:
             raise Unsupported("a member is too large for one thread")
         self.share_out_if_brief(graph)

@@ -72,14 +72,15 @@ class Tiles(Emitter):
         for shape, dtype in held:
             _check_fits(shape, dtype)
         self._multiplications = 0
-        products = [node.dtype for node in graph.walk() if node.op == "matmul"]
-        self.product_bytes = max((real_dtype(dtype).itemsize for dtype in products), default=0)
+        products = [node for node in graph.walk() if node.op == "matmul"]
+        self.product_bytes = max((real_dtype(a.dtype).itemsize for a in products), default=0)
         point = self.product_shape(graph)
         self.warps = _warps(point, max((shape for shape, _ in held), key=padded_entries))
-        if any(dtype.kind == "c" for dtype in products):
+        if any(map(self.stacks_parts, products)):
             self.warps = min(8, 2 * self.warps)
         if not products:
-            self.warps = min(8, max(self.warps, padded(-(-_looped_bytes(graph) // _WARP_BYTES))))
+            needed = max(1, math.ceil(_looped_bytes(graph) / _WARP_BYTES))
+            self.warps = min(8, max(self.warps, padded(needed)))
         self.share_out_if_brief(graph)
         # Tensor cores contract along rows for free. With tall matrices held transposed, xᵀy and
         # a x both do, but that wastes half of each product if there are under 16 columns.
@@ -88,6 +89,10 @@ class Tiles(Emitter):
     def held_shape(self, shape: Shape) -> Shape:
         """How much of an array is on the chip at once."""
         return shape
+
+    def stacks_parts(self, product: Node) -> bool:
+        """Whether it is complex and runs as one real product of twice the rows."""
+        return product.dtype.kind == "c"
 
     def product_shape(self, graph: Graph) -> Shape:
         """The shape that warps and the order of axes are chosen for."""

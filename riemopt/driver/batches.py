@@ -36,7 +36,7 @@ def solve(problem: Problem, x0: Tree, options: Options, began: float, first: int
         first=first,
     )
     bar = ProgressBar(options.copies * len(plan.whole.members), options.progress)
-    with contextlib.closing(bar), compiling(options.kernels, bar.compiling):
+    with contextlib.closing(bar), compiling(bool(options.kernels), bar.compiling):
         return _Batch(plan, options, bar, began).solved()
 
 

@@ -1,6 +1,7 @@
 """Runs the job of one shard to its result."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,12 @@ from .progress import ProgressBar
 from .rounds import Run
 from .starts import best_copies
 from .watch import Progress, Watch
+
+_PATIENCE_SECONDS = 5.0
+"""Small solves of one kind are compiled once they have taken about as long as compiling does."""
+
+_REMEMBERED = 1024
+_uncompiled: dict[Hashable, float] = {}
 
 
 class Options(NamedTuple):
@@ -33,8 +40,8 @@ class Options(NamedTuple):
     progress: bool | None
     device: str | None
     compile: bool | None
-    kernels: bool
-    """Whether to build them where there can be any."""
+    kernels: bool | None
+    """Whether to build them where there can be any. None builds them once that would have paid."""
 
 
 def run(
@@ -44,7 +51,9 @@ def run(
     obstacle = cuda.obstacle(device := device_of(job.x0))
     if obstacle and options.compile:
         raise ValueError(f"compile is True, but {obstacle}")
-    kernels = options.kernels and not obstacle
+    kind = None if obstacle or options.kernels is not None else _kind_of(job, options.solver)
+    kernels = not obstacle and bool(options.kernels or _uncompiled.get(kind, 0) > _PATIENCE_SECONDS)
+    began = time.perf_counter()
     with working_on(device), compiling(kernels, bar.compiling):
         whole_kernel = kernels and job.caller is None and options.compile
         rounds = Run(job, options.solver, options.history, whole_kernel)
@@ -53,7 +62,17 @@ def run(
         except KeyboardInterrupt as stop:
             rounds.stop_all()
             return _result(rounds, options.copies), stop
+        if kind is not None and not kernels:
+            if len(_uncompiled) >= _REMEMBERED:
+                _uncompiled.clear()
+            _uncompiled[kind] = _uncompiled.get(kind, 0) + time.perf_counter() - began
         return _result(rounds, options.copies), None
+
+
+def _kind_of(job: Job, solver: Solver) -> Hashable:
+    """What the kernels of a job belong to."""
+    objective = job.objective
+    return solver, objective.manifold, job.x0.dtype, None if job.caller else objective.evaluation
 
 
 def solve_in_worker(recipe: Recipe, options: Options, compact: Shard) -> Result:

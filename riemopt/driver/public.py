@@ -67,7 +67,7 @@ def minimize(
         device: "cuda" streams host arrays through the GPU, and returns host arrays.
         compile: False builds no kernel. True raises if the solve cannot be one kernel, or, with
             `batched=True`, if there can be no kernels. By default 256 members or more on a GPU are
-            compiled as far as they can be.
+            compiled as far as they can be, and so are fewer once solves like them have taken 5 s.
 
     Raises:
         Interrupted: on Ctrl-C, with the progress so far as its `result`.
@@ -101,7 +101,7 @@ def minimize(
         progress=progress,
         device=device,
         compile=compile,
-        kernels=copies * members >= COMPILE_FROM_MEMBERS if choice is None else bool(choice),
+        kernels=choice if choice is not None else copies * members >= COMPILE_FROM_MEMBERS or None,
     )
     if not any(map(is_dask, leaves((x0, problem.data)))):
         return solve(problem, x0, options, began)

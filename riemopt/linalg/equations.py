@@ -21,14 +21,10 @@ from .basics import (
 from .elimination import eliminate, upper_half
 from .solving import inv
 
-_SPILLS_FROM_BYTES = 2**16
-
 
 @fused
 def inverse(a: Array) -> Array:
     """a⁻¹, or NaN where its entries are so large that rounding alone could have made them."""
-    if isinstance(a, StandIn) and a.size * a.dtype.itemsize >= _SPILLS_FROM_BYTES:
-        a.trace.refuse("it inverts a matrix too large for the registers")
     x = _schulz_inverse(a) if isinstance(a, StandIn) else inv(a)
     return nan_unless(np.sqrt(inner(x, x)) * epsilon(a) < 0.01, x)
 

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from ..arrays import Array, Shape, epsilon
-from ..compiler import StandIn
+from ..compiler import StandIn, when
 from ..linalg.basics import inner, largest, nan_unless, norm, scaled
 from ..trees import spread
 from .curved import Curved
@@ -196,11 +196,19 @@ class Hyperboloid(_Hyperbolic):
         length = np.hypot(radial, 0.5 * np.sqrt(_over(near, far, 0)) * norm(turn))
         return nan_unless((x[..., 0] > 0) & (y[..., 0] > 0), length)  # not on the lower sheet
 
+    def _quick_half_sinh(self, x: Array, y: Array) -> Array:
+        """From cosh(d) - 1, for the members where that loses under three bits."""
+        p, q = _space(x), _space(y)
+        times = np.sqrt((1 + inner(p, p)) * (1 + inner(q, q)))
+        excess = times - inner(p, q) - 1
+        fine = (8 * excess > times) & (x[..., 0] > 0) & (y[..., 0] > 0)
+        return when(~fine, _careful_half_sinh, np.sqrt(0.5 * excess), self, x, y)
+
     def _dist(self, x: Array, y: Array) -> Array:
-        return 2 * np.arcsinh(self._half_sinh(x, y))
+        return 2 * np.arcsinh(self._quick_half_sinh(x, y))
 
     def _log(self, x: Array, y: Array) -> Array:
-        half = self._half_sinh(x, y)
+        half = self._quick_half_sinh(x, y)
         share = _over(np.arcsinh(half), half * np.sqrt(1 + half * half))  # d / sinh(d)
         return self._project(x, scaled(share, y - x - scaled(2 * half * half, x)))
 
@@ -213,3 +221,7 @@ class Hyperboloid(_Hyperbolic):
 
     def _parallel_transport(self, x: Array, direction: Array, v: Array) -> Array:
         return self._transport(x, self._exp(x, direction), v)
+
+
+def _careful_half_sinh(_: Array, m: Hyperboloid, x: Array, y: Array) -> Array:
+    return m._half_sinh(x, y)

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..arrays import Array, Shape, epsilon, tiny
 from ..compiler import when, while_loop
+from ..compiler.operations import over_last
 from ..linalg.basics import inner, largest, nan_unless
 from ..trees import spread
 from .curved import Curved
@@ -15,7 +16,8 @@ from .sphere import Sphere
 
 
 def _is_positive(x: Array) -> Array:
-    return largest(np.where((x > 0) & (x < math.inf), 0 * x, 1)) == 0
+    faults = (~((x > 0) & (x < math.inf))).astype(x.dtype)
+    return inner(faults, faults) == 0
 
 
 def _inside(x: Array) -> Array:
@@ -97,7 +99,7 @@ class Positive(Curved):
 
 
 def _total(a: Array) -> Array:
-    return a.sum(-1, keepdims=True)
+    return over_last("sum", a)[..., None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -162,7 +164,7 @@ class Simplex(Curved):
 
     def _retract(self, x: Array, v: Array) -> Array:
         rates = v / x
-        grown = x * np.exp(rates - rates.max(-1, keepdims=True))
+        grown = x * np.exp(rates - over_last("max", rates)[..., None])
         return np.maximum(self._repair(grown), tiny(x) ** 0.5)
 
     def _inverse_retract(self, x: Array, y: Array) -> Array:
