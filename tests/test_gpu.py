@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import riemopt as ro
+from riemopt.arrays import to_device
 from riemopt.compiler import cuda, shortcuts
 
 from .cases import SOLVERS, assert_close, fit, name_of, planted_fit
@@ -83,6 +84,14 @@ def test_repeated_small_calls_are_compiled_and_stay_right(rng, cupy):
     assert_close(shortcuts.repeat(key, [cupy.asarray(x), cupy.asarray(y)]), m.dist(x, y), 1e-13)
 
 
+def test_repeated_small_calls_on_tuples_are_compiled(rng, cupy, built):
+    m = ro.SpecialEuclidean(2)
+    x, y = (m.random_point(3, rng=rng) for _ in range(2))
+    for _ in range(20):
+        assert_close(m.dist(*to_device((x, y), 0)), m.dist(x, y), 1e-13)
+    assert len(built) == 1
+
+
 def test_a_map_does_not_wait_for_the_gpu(cupy):
     m, busy = ro.Grassmann(32, 16), cupy.ones((6000, 6000))
     x, y = m.random_point((2, 300), rng=0, device="cuda")
@@ -121,7 +130,7 @@ def test_memory_stays_under_twenty_points_a_member(solver, how, rng, cupy):
 
 
 def test_eigh_of_millions_of_members(cupy):
-    for n, members in ((4, 3_000_000), (5, 100_000)):
+    for n, members in ((4, 3_000_000), (6, 100_000), (7, 100_000)):
         g = cupy.random.default_rng(0).standard_normal((members, n, n), np.float32)
         a = g + g.mT
         w, v = ro.linalg.eigh(a)

@@ -79,6 +79,8 @@ def test_strided_broadcast_and_unaligned_inputs(n, rng, send, built):
     assert_same(ro.minimize(fit(a, views[0]), views[1], rtol=1e-4, compile=True), expected)
     backwards = ro.minimize(fit(a[::-1], b[::-1]), x0[::-1], rtol=1e-4, compile=True)
     assert_close(backwards.x[::-1], expected.x, 1e-12)
+    spaced = np.repeat(b, 3, axis=0)[1::3], np.concatenate([x0, x0[:, :1]], axis=1)[:, :-1]
+    assert_same(ro.minimize(fit(a, spaced[0]), spaced[1], rtol=1e-4, compile=True), expected)
     assert len(built) == 1
 
 
@@ -118,13 +120,35 @@ def test_a_long_side_is_streamed_between_the_hosts_turns(rng, send, built, monke
     assert_same(result, ro.minimize(problem, x0, ro.ConjugateGradient(), max_iterations=4))
 
 
-def test_the_copies_of_a_power_run_as_kernels(rng, send, built):
-    m, targets = ro.Power(ro.Sphere(3), 2), rng.standard_normal((2, 2, 3))
+@pytest.mark.parametrize(
+    "m, count, execution",
+    [
+        (ro.Sphere(3), 2, "compiled"),
+        (ro.Stiefel(3, 2), 9, "compiled"),
+        (ro.Sphere(3), 40, "arrays"),
+    ],
+    ids=str,
+)
+def test_the_copies_of_a_power_run_as_kernels(m, count, execution, rng, send, built):
+    m, targets = ro.Power(m, count), rng.standard_normal((2, count, *m.shape))
     problem = ro.Problem(m, lambda x, t: -np.sum(x * t), data=(send(targets),))
     with ro.compiling(True):
-        result = ro.minimize(problem, rng=0)
-    assert built and result.converged.all()
+        result = ro.minimize(problem, send(m.nearest_point(targets + 0.1)))
+    assert built and result.converged.all() and result.execution == execution
     assert_close(result.x, m.nearest_point(targets), 1e-7)
+
+
+def test_a_power_of_tuples_within_a_product_is_one_kernel(rng, send, built):
+    m = ro.Product(ro.Power(ro.Product(ro.PoincareBall(2), ro.Sphere(2)), 3), ro.Euclidean(2))
+
+    def cost(x, t):
+        return np.sum((x[0][0] - 0.1 * t) ** 2 + x[0][1] * t) + x[1] @ x[1]
+
+    problem = ro.Problem(m, cost, data=(send(rng.standard_normal((2, 3, 2))),))
+    result, expected = (
+        ro.minimize(problem, rng=0, max_iterations=3, compile=c) for c in (True, False)
+    )
+    assert_close(result.history.cost, expected.history.cost, 1e-7)
 
 
 def test_only_large_batches_compile_by_default(rng, send, built):

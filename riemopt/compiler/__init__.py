@@ -2,7 +2,7 @@
 
 from . import composites, einsum, indexing  # noqa: F401  (they fill the table of NumPy functions)
 from .calls import like_first, over_stacks, primitive
-from .control import Probe, constant_like, for_loop, scatter, when, while_loop
+from .control import Probe, constant_like, for_each_entry, for_loop, scatter, when, while_loop
 from .fusion import compiling, fused
 from .packing import Opaque, Table
 from .tracer import StandIn
@@ -14,6 +14,7 @@ __all__ = [
     "Table",
     "compiling",
     "constant_like",
+    "for_each_entry",
     "for_loop",
     "fused",
     "like_first",

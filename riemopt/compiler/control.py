@@ -12,10 +12,22 @@ import numpy as np
 
 from ..arrays import CPU, Array, device_of, to_device, to_host
 from ..cores import heed_interrupt
-from ..trees import Tree, copied, flatten, put, select, take, unflatten
+from ..trees import (
+    Tree,
+    copied,
+    count_of,
+    flatten,
+    leaves,
+    map_arrays,
+    put,
+    select,
+    spread,
+    take,
+    unflatten,
+)
 from .fusion import call_fused, packed, trace_function
 from .packing import unpacked
-from .tracer import StandIn
+from .tracer import StandIn, trace_of
 
 # Gathering costs a GPU many launches, so finished members ride along until they have cost this
 # many bytes of traffic, or this many turns. cuBLAS spends on the tiniest member as on 2 kB.
@@ -111,16 +123,31 @@ class _Loop:
         return state
 
 
-def for_loop(count: int, body: Callable[[Tree, Any], Tree], state: tuple) -> Tree:
-    """`state = body(state, j)` for j from 0 to count - 1, as a loop of the stand-ins' kernel."""
-    zero = state[0].trace.lift(np.int32(0))
-    graph = trace_function(_counted_turn, ((state, zero), body))[0]
-    return _record("loop", zero == 0, (graph, count), (state, zero), ())[0]
+def for_loop(count: int, body: Callable[..., Tree], state: Tree, *fixed: Tree) -> Tree:
+    """`state = body(state, j, *fixed)` for j below `count`, as a loop in the stand-ins' kernel."""
+    zero = trace_of(leaves(state)).lift(np.int32(0))
+    graph = trace_function(_counted_turn, ((state, zero), body, fixed))[0]
+    return _record("loop", zero == 0, (graph, count), (state, zero), fixed)[0]
 
 
-def _counted_turn(counted: tuple, body: Callable) -> tuple:
+def _counted_turn(counted: tuple, body: Callable, fixed: tuple) -> tuple:
     state, j = counted
-    return (body(state, j), j + 1), j == j
+    return (body(state, j, *fixed), j + 1), j == j
+
+
+def for_each_entry(function: Callable[..., Tree], *stacks: Tree) -> Tree:
+    """`function` of each entry along the first axis of stand-ins, stacked. It is traced once."""
+    count, like = count_of(stacks), function(*map_arrays(lambda a: a[0], stacks))
+    if not any(isinstance(a, StandIn) for a in leaves(like)):
+        return like
+    blank = map_arrays(lambda a: np.broadcast_to(np.zeros_like(a), (count, *a.shape)), like)
+    return for_loop(count, _with_entry, blank, function, stacks)
+
+
+def _with_entry(results: Tree, j: StandIn, function: Callable[..., Tree], stacks: tuple) -> Tree:
+    here = j.trace.lift(np.arange(count_of(stacks), dtype=np.int32)) == j
+    entry = function(*map_arrays(lambda a: np.where(spread(here, a), a, 0).sum(0), stacks))
+    return map_arrays(lambda old, new: np.where(spread(here, old), new, old), results, entry)
 
 
 def when(condition: Array, function: Callable[..., Tree], state: Tree, *fixed: Tree) -> Tree:

@@ -30,7 +30,7 @@ class Value(NamedTuple):
 class Source(NamedTuple):
     """A kernel of the arguments, constants, results, scratch arrays and the batch size.
 
-    Each array among the arguments is followed by 1, or by 0 if all members share its first entry.
+    Each array among the arguments is followed by its step from member to member, often 0 or 1.
     A complex number is two parameters.
     """
 
@@ -132,6 +132,8 @@ class Emitter(abc.ABC):
     members_per_program = 1
     most_programs: int | None = None
     warps = 1
+    most_lines = math.inf
+    """Bounds the compile time."""
     place = "member"
     """The index at which results are stored."""
     lanes = "[]"
@@ -218,6 +220,8 @@ class Emitter(abc.ABC):
         return self.map(template, shape, dtype, *operands)
 
     def write(self, line: str) -> None:
+        if len(self.lines) > self.most_lines:
+            raise Unsupported("it would take too long to compile")
         self.lines.append("    " * self._depth + line)
 
     @contextlib.contextmanager

@@ -36,8 +36,9 @@ def _layouts(graph: Graph) -> tuple[list[Any], Graph]:
         return heavy and (largest.shape == typical_shape(graph) or not iterates)
 
     layouts: list[Any] = [Strips if long or is_heavy(largest.shape) else Threads]
-    if is_cut(largest.shape) and not (long or is_heavy(first_piece(largest.shape))):
-        layouts.insert(layouts == [Threads], Pieces)
+    if is_cut(largest.shape):
+        light = not (long or is_heavy(first_piece(largest.shape)))
+        layouts.insert(0 if light and layouts == [Strips] else 1, Pieces)
     # More warps pay for work on the chip, but not for a mere pass over memory.
     real = in_real_arithmetic(graph, math.inf if long and not iterates else WHOLE_PRODUCTS_FROM)
     return [*layouts, Tiles], real
@@ -102,7 +103,7 @@ class Kernel:
         programs = min(-(-members // self._members_per_program), self._most_programs)
         self._launch(programs, *words, *self._constant_addresses, *outputs, members)
 
-    def bound(self, own: Sequence[bool], members: int, shape: Shape) -> Callable[..., Array]:
+    def bound(self, steps: Sequence[int], members: int, shape: Shape) -> Callable[..., Array]:
         """This kernel of arrays with one result, as a function of arrays of one known layout.
 
         It returns None, and does nothing, if they are misaligned or their GPU is not current.
@@ -117,9 +118,9 @@ class Kernel:
         def call(arrays: Sequence[Array]) -> Array:
             words: list[int] = []
             bits = 0
-            for a, flag in zip(arrays, own):
+            for a, step in zip(arrays, steps):
                 address = a.data.ptr
-                words += (address, flag)
+                words += (address, step)
                 bits |= address
             if bits % 16 or current_device() != device:
                 return None

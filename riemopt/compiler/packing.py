@@ -118,17 +118,25 @@ class Arguments(Packed):
             if type(entry) is Form:
                 words += a.words
             elif entry[0] == "array":
-                own = len(a) > 1 and a.strides[0] != 0
-                if not own and len(a) > 1:
-                    a = a[:1]
+                step = int(len(a) > 1)
                 if not a.flags.c_contiguous or (address(a) % 16 and loads_wide(*entry[1:])):
-                    a = self._values[i] = a.copy(order="C")
-                words += (address(a), own)
+                    a, step = _readable(a, address(a) % 16 and loads_wide(*entry[1:]))
+                    self._values[i] = a
+                words += (address(a), step)
             elif entry[0] == "table":
                 words.append(address(a.entries))
             else:
                 words += (a.real, a.imag) if entry[2].kind == "c" else (a,)
         return words
+
+
+def _readable(a: Array, is_misaligned: int) -> tuple[Array, int]:
+    """The array or a copy, and how many members apart its members lie."""
+    first = a[:1]
+    step, rest = divmod(a.strides[0], first.nbytes) if len(a) > 1 else (0, 0)
+    if first.flags.c_contiguous and not (rest or is_misaligned):
+        return a, step
+    return (a.copy(order="C"), 1) if step or rest else (first.copy(order="C"), 0)
 
 
 class Results(Packed):

@@ -18,7 +18,6 @@ from .graph import Graph, Node
 from .tiles import Tiles, padded, typical_shape
 
 _LEAST_PIECE, _MOST_REST = 16, 0.25
-_MOST_LINES = 2500
 
 
 class _Side(int):
@@ -78,6 +77,8 @@ def _joined(shape: Shape, make: Callable[[Shape], Value]) -> Value:
 
 
 class Pieces(Tiles):
+    most_lines = 2500
+
     def held_shape(self, shape: Shape) -> Shape:
         return first_piece(shape)
 
@@ -121,11 +122,6 @@ class Pieces(Tiles):
             return self.map(template, _piece(result, index).shape, dtype, *pieces)
 
         return _joined(shape, make)
-
-    def write(self, line: str) -> None:
-        if len(self.lines) > _MOST_LINES:
-            raise Unsupported("its pieces would take too long to compile")
-        super().write(line)
 
     def emit(self, node: Node, operands: list[Value]) -> Any:
         rule = getattr(self, f"_cut_{node.op}", None)

@@ -20,9 +20,12 @@ def layout(name: Hashable, arrays: Sequence[Any]) -> Hashable | None:
     """All that a call's checks and its kernel depend on, if it is a call on the GPU."""
     key = [name]
     for a in arrays:
-        if not is_cupy(a):
+        if is_cupy(a):
+            key += (a.shape, a.strides, a.dtype, a.data.device_id)
+        elif isinstance(a, tuple) and (inner := layout(None, a)):
+            key.append(inner)
+        else:
             return None
-        key += (a.shape, a.strides, a.dtype, a.data.device_id)
     return tuple(key)
 
 

@@ -66,6 +66,8 @@ def _looped_bytes(graph: Graph) -> int:
 
 
 class Tiles(Emitter):
+    most_lines = 5500
+
     def __init__(self, graph: Graph) -> None:
         super().__init__()
         held = [(self.held_shape(node.shape), node.dtype) for node in graph.walk()]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import CPU, Array, device_of, is_dense, namespace, real_dtype, to_device, to_host
-from ..compiler import Table, compiling
+from ..compiler import StandIn, Table, compiling
 from ..compiler.emitter import Unsupported
 from ..compiler.fusion import run_as_kernel
 from ..compiler.packing import Arguments, unpacked
@@ -237,6 +237,8 @@ def _advance_from(
     state: State, x: Array, solver: Solver, objective: Objective, limits: Limits, log: Log
 ) -> tuple[State, Array]:
     """With x apart from the state, the first round takes a blank state that is packed already."""
+    if isinstance(state.status, StandIn):
+        objective = objective._replace(manifold=objective.manifold._for_one_kernel())
     state = advance(_with_x(state, x), solver, objective.prepared(x), limits, log)
     flags = np.where(state.status == OFF_MANIFOLD, _OFF, np.where(state.status < 0, _LIVE, 0))
     return state, flags + state.iterations

@@ -8,7 +8,9 @@ from ..arrays import Array, epsilon
 from ..compiler import StandIn, while_loop
 from .basics import safe_size
 
-LARGEST = 4
+LARGEST = {"f": 6, "c": 4}
+"""Rows of a real and of a complex matrix that one thread can hold with its eigenvectors."""
+
 _MOST_SWEEPS = 12
 
 

@@ -126,6 +126,10 @@ class Manifold(abc.ABC):
     def _ambient_slots(self) -> Tree:
         return self._point_slots
 
+    def _for_one_kernel(self) -> "Manifold":
+        """The same manifold, with the formulas that suit a solve that is a single kernel."""
+        return self
+
     # Formulas
 
     @property

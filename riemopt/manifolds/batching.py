@@ -60,7 +60,7 @@ def call(manifold: Any, formula: str, names: str, *given: Any) -> Tree:
         )
         result = (_in_chunks if device == CPU else run_formula)(manifold, formula, *flat)
         result = map_arrays(lambda a: a.reshape(batch + a.shape[1:]), result)
-        if key is not None and not isinstance(result, tuple):
+        if key is not None and not any(isinstance(a, tuple) for a in (result, *given)):
             arguments = (manifold, formula, *flat)
             shortcuts.remember(key, given, run_formula.__wrapped__, arguments, result.shape)  # type: ignore[attr-defined]
         return result

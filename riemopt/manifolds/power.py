@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, whole_number
-from ..compiler import StandIn, over_stacks
+from ..compiler import StandIn, for_each_entry, over_stacks
 from ..linalg.basics import largest, norm
 from ..slots import Slot, shapes_of
 from ..trees import Tree, leaves, map_arrays, map_leaves, rebuilt
 from .base import Manifold
 from .batching import run_formula
+
+_MOST_LOOPED = 32  # each turn passes over all copies
 
 
 def _by_copy(name: str, combine: Callable[[Array], Array] = lambda a: a) -> Any:
@@ -32,7 +34,7 @@ def _total(a: Array) -> Array:
 class Power(Manifold):
     """`count` points of a manifold, along a first axis. Distances add in squares.
 
-    The copies run as a larger batch, so a solve is several kernels and not one.
+    The copies run as a larger batch. Only a solve's one kernel takes up to 32 of them in turn.
     """
 
     manifold: Manifold
@@ -73,6 +75,10 @@ class Power(Manifold):
     def _reach(self) -> float:
         return math.sqrt(self.count) * self.manifold._reach
 
+    def _for_one_kernel(self) -> Manifold:
+        inner = self.manifold._for_one_kernel()
+        return _LoopedPower(inner, self.count) if self.count <= _MOST_LOOPED else self
+
     def _each(self, name: str, *trees: Tree) -> Tree:
         arrays = leaves(trees)
         if isinstance(arrays[0], StandIn):
@@ -95,6 +101,9 @@ class Power(Manifold):
             super()._inner(x, u, v) if self._is_embedded else _total(self._each("_inner", x, u, v))
         )
 
+    def _egrad_from_parts(self, x: Tree, parts: Tree) -> Tree:
+        return self._each("_egrad_from_parts", x, parts) if self._is_factored else parts
+
     def _inner_across(self, x: Tree, y: Tree, u: Tree, v: Tree) -> Array:
         if self._is_embedded:
             return super()._inner_across(x, y, u, v)
@@ -106,9 +115,14 @@ class Power(Manifold):
     _norm, _dist = _by_copy("_norm", norm), _by_copy("_dist", norm)
     _size, _gradient_size = _by_copy("_size", norm), _by_copy("_gradient_size", norm)
     _project, _gradient, _hessian = map(_by_copy, ("_project", "_gradient", "_hessian"))
-    _lower, _egrad_from_parts = map(_by_copy, ("_lower", "_egrad_from_parts"))
+    _lower = _by_copy("_lower")
     _nudged, _as_ambient, _repair = map(_by_copy, ("_nudged", "_as_ambient", "_repair"))
     _nearest_point, _uniform_point = map(_by_copy, ("_nearest_point", "_uniform_point"))
     _retract, _step, _inverse_retract = map(_by_copy, ("_retract", "_step", "_inverse_retract"))
     _exp, _log, _second_order_step = map(_by_copy, ("_exp", "_log", "_second_order_step"))
     _transport, _parallel_transport = map(_by_copy, ("_transport", "_parallel_transport"))
+
+
+class _LoopedPower(Power):
+    def _each(self, name: str, *trees: Tree) -> Tree:
+        return for_each_entry(getattr(self.manifold, name), *trees)

@@ -92,6 +92,10 @@ class Product(Manifold):
     def _reach(self) -> float:
         return math.hypot(*(factor._reach for factor in self.factors))
 
+    def _for_one_kernel(self) -> Manifold:
+        factors = tuple(factor._for_one_kernel() for factor in self.factors)
+        return self if factors == self.factors else Product(*factors)
+
     def _gradient(self, x: Tree, egrad: Tree) -> tuple[Tree, Tree]:
         grads, bends = zip(*_by_factor("_gradient")(self, x, egrad))
         return Parts(grads), bends
