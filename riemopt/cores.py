@@ -57,12 +57,20 @@ def _blas() -> Any:
     return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
 
+@functools.cache
+def _usable_cores() -> int:
+    """BLAS does not know of a container's quota."""
+    import loky
+
+    return loky.cpu_count()
+
+
 def core_count() -> int:
     """Just 1 in a child process, whose parent has its own plans for the cores."""
     is_child = os.getpid() != _importer or multiprocessing.parent_process() is not None
     if is_child or _taken.locked() or hasattr(sys, "frozen"):
         return 1
-    return min((a.num_threads for a in _blas().lib_controllers), default=os.cpu_count() or 1)
+    return min([_usable_cores(), *(a.num_threads for a in _blas().lib_controllers)])
 
 
 @contextlib.contextmanager

@@ -18,11 +18,16 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 def pytest_addoption(parser):
     with contextlib.suppress(ValueError):  # another suite in the same run may have added it
         parser.addoption("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.addoption("--no-pool", action="store_true", help="so that memcheck sees arrays' ends")
 
 
 def pytest_configure(config):
     if config.getoption("--device") == "cpu":
         os.environ["TRITON_INTERPRET"] = "1"
+    elif config.getoption("--no-pool"):
+        import cupy
+
+        cupy.cuda.set_allocator(None)
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,8 @@ import pytest
 import scipy.linalg
 from matplotlib import pyplot
 
+import riemopt as ro
+
 from .cases import assert_close
 
 ROOT = Path(__file__).parent.parent
@@ -93,3 +95,9 @@ def test_the_manual(page):
     for block in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
         exec(block, names)
         assert "result" not in names or names["result"].converged.all()
+
+
+def test_the_reference_has_every_public_name():
+    reference = (ROOT / "docs" / "api.md").read_text("utf-8")
+    builders = [f"riemopt.problems.{path.stem}" for path in ROOT.glob("problems/[a-z]*.py")]
+    assert {*ro.__all__, *builders} - set(re.findall(r":: (\S+)", reference)) == {"linalg"}

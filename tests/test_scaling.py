@@ -194,6 +194,7 @@ def workers(monkeypatch):
     monkeypatch.setattr(memory, "_WORKER_BYTES", (1000, 1000))
     monkeypatch.setattr(chunks, "_CACHE_BYTES", 100)
     monkeypatch.setattr(cores, "_START_SECONDS", 0)
+    monkeypatch.setattr(cores, "_usable_cores", lambda: 2)
     finished, share_out = [], cores._share_out
 
     def noted(function, parts, deliver, left, count):

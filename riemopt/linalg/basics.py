@@ -28,6 +28,11 @@ def gram(a: Array) -> Array:
     return adjoint(a) @ (a.copy() if twin else a)
 
 
+def with_eigenvalues(vectors: Array, values: Array) -> Array:
+    """v diag(values) vᴴ."""
+    return (vectors * values[..., None, :]) @ adjoint(vectors)
+
+
 def rough_product(a: Array, b: Array) -> Array:
     """a @ b where three digits are enough, which a kernel computes faster in single precision."""
     if isinstance(a, StandIn) and a.ndim == b.ndim == 2:

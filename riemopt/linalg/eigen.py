@@ -19,6 +19,7 @@ from .basics import (
     noise_like,
     scaled,
     trace,
+    with_eigenvalues,
 )
 from .libraries import guarded, prefers_library
 from .refinement import in_single_precision, mirrored, refined
@@ -71,7 +72,7 @@ def _eigh_reverse(i: int, g: list, pairs: tuple, h: Array) -> Array:
 @primitive(like_first)
 def _assembled(h: Array, values: Array, vectors: Array, weights: Array) -> Array:
     """The matrix with the eigenvectors of h and these weights for eigenvalues."""
-    return (vectors * weights[..., None, :]) @ adjoint(vectors)
+    return with_eigenvalues(vectors, weights)
 
 
 @_assembled.reversed_by
@@ -106,10 +107,7 @@ def top_projector(h: Array, rank: Array) -> Array:
     2002). A change the size of a rounding breaks ties. On the CPU, `eigh` is faster.
     """
     if isinstance(h, np.ndarray):
-        vectors = eigh(h)[1]
-        return (vectors * (np.arange(h.shape[-1])[::-1] < rank[:, None])[:, None]) @ adjoint(
-            vectors
-        )
+        return with_eigenvalues(eigh(h)[1], np.arange(h.shape[-1])[::-1] < rank[:, None])
     p = 0.499 * h + 0.5 * eye_like(h) + 2 * epsilon(h) * hermitian_part(noise_like(h))
     p, square, error, _ = while_loop(_is_mixed, _purified, (*_squared(p, rank), 0 * rank), rank)
     return nan_unless(error <= epsilon(h), 3 * square - 2 * (square @ p))

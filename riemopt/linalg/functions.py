@@ -9,7 +9,17 @@ import numpy as np
 from ..arrays import Array, epsilon
 from ..compiler import fused, like_first, primitive, when, while_loop
 from ..compiler.calls import Primitive
-from .basics import adjoint, eye_like, hermitian_part, inner, largest, normalized, scaled, skew_part
+from .basics import (
+    adjoint,
+    eye_like,
+    hermitian_part,
+    inner,
+    largest,
+    normalized,
+    scaled,
+    skew_part,
+    with_eigenvalues,
+)
 from .eigen import eigh
 from .logarithm import unitary_log, unitary_root
 from .orthonormal import measured
@@ -82,7 +92,7 @@ def _of_hermitian(_: Array, a: Array, routes: _Routes) -> Array:
         return routes.definite(hermitian_part(a))
     values, vectors = eigh(a)  # which is faster on the CPU
     mapped = routes.of_numbers(values.astype(a.dtype), rounding_level(values)[:, None])
-    return (vectors * mapped[:, None]) @ adjoint(vectors)
+    return with_eigenvalues(vectors, mapped)
 
 
 def definite_log(h: Array) -> Array:

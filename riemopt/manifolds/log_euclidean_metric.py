@@ -11,7 +11,7 @@ import numpy as np
 from ..arrays import Array
 from ..compiler import fused
 from ..linalg import basics
-from ..linalg.basics import adjoint, hermitian_part, norm, safe_size, scaled
+from ..linalg.basics import adjoint, hermitian_part, norm, safe_size, scaled, with_eigenvalues
 from ..linalg.eigen import eigh
 from ..linalg.functions import definite_log
 from ..linalg.series import exponential
@@ -41,7 +41,7 @@ class _Chart(NamedTuple):
 
     @fused
     def log(self) -> Array:
-        return hermitian_part((self.basis * self.logs[..., None, :]) @ adjoint(self.basis))
+        return hermitian_part(with_eigenvalues(self.basis, self.logs))
 
 
 def _chart(x: Array) -> _Chart:

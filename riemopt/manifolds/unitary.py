@@ -15,6 +15,7 @@ from ..linalg.basics import (
     normalized,
     scaled,
     trace,
+    with_eigenvalues,
 )
 from ..linalg.eigen import eigh, top_projector
 from ..linalg.elimination import unitary_determinant
@@ -101,7 +102,7 @@ class SpecialUnitary(Unitary):
         zero = np.zeros_like(goal)
         least = while_loop(_is_coarse, _bisected, (zero, zero + math.pi), ratios, abs(goal))[0]
         angles = scaled(np.sign(goal), _angles(least, ratios))
-        return self._repair(u @ (w * np.exp(1j * angles)[..., None, :]) @ adjoint(w))
+        return self._repair(u @ with_eigenvalues(w, np.exp(1j * angles)))
 
 
 def _angles(least: Array, ratios: Array) -> Array:
