@@ -80,8 +80,11 @@ class Result:
     status: Array
     """Integers that compare equal to members of `Status`."""
     evaluations: Evaluations
+    """Counts of calls: `cost`, `gradient` and `hessian`."""
     history: History | None
+    """`cost`, `grad_norm` and `evaluations`, of shape (members, longest run + 1), if kept."""
     execution: Execution
+    """Whether it ran as one kernel, on arrays, or in a loop over the members."""
     time: float
     """Seconds of wall time for the whole batch, compiling included."""
     compile_time: float

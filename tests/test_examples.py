@@ -100,4 +100,4 @@ def test_the_manual(page):
 def test_the_reference_has_every_public_name():
     reference = (ROOT / "docs" / "api.md").read_text("utf-8")
     builders = [f"riemopt.problems.{path.stem}" for path in ROOT.glob("problems/[a-z]*.py")]
-    assert {*ro.__all__, *builders} - set(re.findall(r":: (\S+)", reference)) == {"linalg"}
+    assert {*ro.__all__, *builders} - set(re.findall(r":: ([\w.]+)", reference)) == {"linalg"}

@@ -110,13 +110,13 @@ def test_what_does_not_fit_is_compiled_in_parts(solver, limit, rng, send, built,
 def test_a_long_side_is_streamed_between_the_hosts_turns(rng, send, built, monkeypatch):
     monkeypatch.setattr(kernel, "_STRIPS_FROM_ENTRIES", 256)
     monkeypatch.setattr(tiles, "LARGEST_TILE_BYTES", 2048)
-    t, x0 = send(rng.standard_normal((2, 150, 2)), frames(rng, 2, 150, 2))
+    t, x0 = send(rng.standard_normal((2, 170, 2)), frames(rng, 2, 170, 2))
     problem = ro.Problem(
-        ro.Stiefel(150, 2), lambda x, t: -np.sum(x * t), lambda x, t: -t, data=(t,)
+        ro.Stiefel(170, 2), lambda x, t: -np.sum(x * t), lambda x, t: -t, data=(t,)
     )
     with ro.compiling(True):
         result = ro.minimize(problem, x0, ro.ConjugateGradient(), max_iterations=4)
-    assert any("tl.range(0, 150" in source.text for source in built)
+    assert any("tl.range(0, 170" in source.text for source in built)
     assert_same(result, ro.minimize(problem, x0, ro.ConjugateGradient(), max_iterations=4))
 
 

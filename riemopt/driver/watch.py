@@ -14,11 +14,15 @@ class Progress(NamedTuple):
     """What a callback is told. The arrays are copies, with one entry for each live member."""
 
     iteration: int
+    """0 for the start."""
     members: Array
     """Their indices in the whole batch. With several starts, an index comes once for each."""
     x: Array
+    """Their present points."""
     cost: Array
+    """The cost there."""
     grad_norm: Array
+    """The norm of the Riemannian gradient there."""
 
 
 class Watch:
