@@ -12,7 +12,7 @@ from .trees import Tree, count_of, leaves, map_arrays, put
 _CACHE_BYTES = 2**20
 """Of one argument, so that a formula's temporaries stay in the CPU's cache."""
 
-_SENT_BYTES_PER_SECOND = 3e8
+_SENT_BYTES_PER_SECOND = 5e8
 """Work that goes through its arrays faster than this gains nothing from being sent to workers."""
 
 

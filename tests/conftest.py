@@ -18,16 +18,26 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 def pytest_addoption(parser):
     with contextlib.suppress(ValueError):  # another suite in the same run may have added it
         parser.addoption("--device", choices=("cpu", "cuda"), default="cpu")
-    parser.addoption("--no-pool", action="store_true", help="so that memcheck sees arrays' ends")
+    parser.addoption("--memcheck", action="store_true", help="only kernels, with no memory pool")
 
 
 def pytest_configure(config):
     if config.getoption("--device") == "cpu":
         os.environ["TRITON_INTERPRET"] = "1"
-    elif config.getoption("--no-pool"):
+    elif config.getoption("--memcheck"):
         import cupy
 
-        cupy.cuda.set_allocator(None)
+        cupy.cuda.set_allocator(None)  # a pool would hide where an array ends
+
+
+def pytest_collection_modifyitems(config, items):
+    """CuPy's own calls take the sanitizer long, and are not ours to check."""
+    if config.getoption("--memcheck"):
+        items[:] = [
+            item
+            for item in items
+            if "[kernel" in item.name or {"built", "cupy"} & {*item.fixturenames}
+        ]
 
 
 @pytest.fixture(scope="session")

@@ -132,8 +132,9 @@ def test_a_long_side_is_streamed_between_the_hosts_turns(rng, send, built, monke
 def test_the_copies_of_a_power_run_as_kernels(m, count, execution, rng, send, built):
     m, targets = ro.Power(m, count), rng.standard_normal((2, count, *m.shape))
     problem = ro.Problem(m, lambda x, t: -np.sum(x * t), data=(send(targets),))
+    x0 = send(m.nearest_point(targets + 0.1))
     with ro.compiling(True):
-        result = ro.minimize(problem, send(m.nearest_point(targets + 0.1)))
+        result = ro.minimize(problem, x0)
     assert built and result.converged.all() and result.execution == execution
     assert_close(result.x, m.nearest_point(targets), 1e-7)
 

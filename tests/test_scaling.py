@@ -278,7 +278,13 @@ def test_dask_chunks_change_no_answer(sizes, rng, shrink, device):
     a, b, x0, _ = planted_fit(rng, 30, 4, 2)
     lazy = da.from_array(a, (sizes, 3, 2))
     for start, count in ((None, 1), (x0, 1), (x0[0], 3)):
-        options = {"rng": 5, "starts": count, "max_iterations": 3, "device": device}
+        options = {
+            "rng": 5,
+            "starts": count,
+            "max_iterations": 3,
+            "device": device,
+            "compile": False,
+        }
         expected = ro.minimize(fit(a, b), start, **options)
         assert_same(ro.minimize(fit(lazy, b), start, **options), expected)
     assert_same(

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -25,6 +25,15 @@ def _shift(names: list[str]) -> list[str]:
     return [f"{name} = {following}" for name, following in zip(names, names[1:])]
 
 
+def fits_a_thread(nodes: Sequence[Node]) -> bool:
+    sizes = [math.prod(node.shape) for node in nodes]
+    terms = sum(size * max(node.shape) for size, node in zip(sizes, nodes) if node.op == "matmul")
+    reals = max(size * (1 + (node.dtype.kind == "c")) for size, node in zip(sizes, nodes))
+    heaviest = max(size * node.dtype.itemsize for size, node in zip(sizes, nodes))
+    small = min(sizes) > 0 and reals <= LARGEST_ARRAY and sum(sizes) + terms <= LARGEST_PROGRAM
+    return small and (not terms or heaviest <= LARGEST_PRODUCT_BYTES)
+
+
 class Threads(Emitter):
     members_per_program = 32
     lanes = "[32]"
@@ -32,16 +41,7 @@ class Threads(Emitter):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()
-        nodes = graph.walk()
-        sizes = [math.prod(node.shape) for node in nodes]
-        terms = sum(
-            size * max(node.shape) for size, node in zip(sizes, nodes) if node.op == "matmul"
-        )
-        reals = max(size * (1 + (node.dtype.kind == "c")) for size, node in zip(sizes, nodes))
-        heaviest = max(size * node.dtype.itemsize for size, node in zip(sizes, nodes))
-        if terms and heaviest > LARGEST_PRODUCT_BYTES:
-            raise Unsupported("its products are too large for one thread")
-        if min(sizes) == 0 or reals > LARGEST_ARRAY or sum(sizes) + terms > LARGEST_PROGRAM:
+        if not fits_a_thread(graph.walk()):
             raise Unsupported("a member is too large for one thread")
         self.share_out_if_brief(graph)
 

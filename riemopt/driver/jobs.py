@@ -65,7 +65,8 @@ def run(
         if kind is not None and not kernels:
             if len(_uncompiled) >= _REMEMBERED:
                 _uncompiled.clear()
-            _uncompiled[kind] = _uncompiled.get(kind, 0) + time.perf_counter() - began
+            # A first call may spend long on CuPy's own compiling, so one counts for 1 s at most.
+            _uncompiled[kind] = _uncompiled.get(kind, 0) + min(time.perf_counter() - began, 1)
         return _result(rounds, options.copies), None
 
 

@@ -48,7 +48,7 @@ def eigh_of_lower(a: Array) -> tuple[Array, Array]:
 @fused
 def _decomposed(h: Array, with_vectors: bool) -> tuple:
     if isinstance(h, StandIn):
-        if len(h) > (most := jacobi.LARGEST[h.dtype.kind]):
+        if len(h) > (most := jacobi.most_rows(h)):
             h.trace.refuse(f"it needs the eigenvalues of a matrix of over {most} rows")
         return jacobi.jacobi(h)[: 1 + with_vectors]
     if is_single(h) or h.shape[-1] > _LARGEST_REFINED or prefers_library(h, math.inf):

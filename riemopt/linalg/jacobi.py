@@ -6,12 +6,15 @@ import numpy as np
 
 from ..arrays import Array, epsilon
 from ..compiler import StandIn, while_loop
+from ..compiler.threads import fits_a_thread
 from .basics import safe_size
 
-LARGEST = {"f": 6, "c": 4}
-"""Rows of a real and of a complex matrix that one thread can hold with its eigenvectors."""
-
 _MOST_SWEEPS = 12
+
+
+def most_rows(h: StandIn) -> int:
+    """More where each thread has a member. In a block, all threads repeat the same turns."""
+    return 6 if h.dtype.kind == "f" and fits_a_thread(h.trace.nodes) else 4
 
 
 def jacobi(h: StandIn) -> tuple[Array, Array]:
