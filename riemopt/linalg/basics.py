@@ -24,7 +24,7 @@ def skew_part(a: Array) -> Array:
 
 def gram(a: Array) -> Array:
     """aᴴa. Given one array twice, NumPy takes a route that is slower for small matrices."""
-    twin = isinstance(a, np.ndarray) and a.dtype.kind == "f" and a.shape[-1] <= 64
+    twin = isinstance(a, np.ndarray) and a.dtype.kind == "f" and a.shape[-2] * a.shape[-1] <= 512
     return adjoint(a) @ (a.copy() if twin else a)
 
 
