@@ -31,13 +31,14 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
-    """CuPy's own calls take the sanitizer long, and are not ours to check."""
     if config.getoption("--memcheck"):
-        items[:] = [
-            item
-            for item in items
-            if "[kernel" in item.name or {"built", "cupy"} & {*item.fixturenames}
-        ]
+        items[:] = filter(is_for_memcheck, items)
+
+
+def is_for_memcheck(item):
+    """CuPy's own calls take the sanitizer long, and the peak of memory is not the usual one."""
+    launches = "[kernel" in item.name or {"built", "cupy"} & {*item.fixturenames}
+    return launches and "test_memory_stays" not in item.name
 
 
 @pytest.fixture(scope="session")
