@@ -5,6 +5,7 @@ import os
 
 import numpy as np
 import pytest
+import threadpoolctl
 
 import riemopt as ro
 from riemopt.arrays import CPU, parse_device, to_device, to_host
@@ -22,6 +23,8 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    if hasattr(config, "workerinput"):  # pytest-xdist has taken the cores
+        threadpoolctl.threadpool_limits(1)
     if config.getoption("--device") == "cpu":
         os.environ["TRITON_INTERPRET"] = "1"
     elif config.getoption("--memcheck"):
