@@ -8,7 +8,7 @@ from riemopt.linalg.basics import adjoint
 from riemopt.manifolds import Orthogonal, Unitary
 from riemopt.problem import Problem
 
-from ._stacks import check_symmetric, matrix_sets
+from ._stacks import as_arguments, check_symmetric, matrix_sets
 
 
 def joint(matrices: Array) -> Problem:
@@ -29,8 +29,8 @@ def joint(matrices: Array) -> Problem:
         return x if stacked else x[0]
 
     manifold = Unitary(n) if a.dtype.kind == "c" else Orthogonal(n)
-    arguments = {"data": (a,)} if stacked else {"shared": (a[0],)}
-    return Problem(manifold, _cost, start=start, **arguments)  # type: ignore[arg-type]
+    arguments = as_arguments([a], len(a) if stacked else None)
+    return Problem(manifold, _cost, start=start, **arguments)
 
 
 def _cost(x: Array, a: Array) -> Array:

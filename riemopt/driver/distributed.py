@@ -11,7 +11,7 @@ from ..slots import broadcast
 from ..trees import Tree, leaves, rebuilt
 from .batches import solve
 from .gathering import Gathering
-from .inputs import Shard, count_members, working_dtype
+from .inputs import Shard, compacted, count_members, working_dtype
 from .jobs import Options
 from .memory import check_results_fit, point_bytes
 
@@ -62,7 +62,7 @@ def _chunks(a: Array, ends: list[tuple[int, int]]) -> list:
         sizes = tuple(stop - start for start, stop in ends)
         return list(a.rechunk((sizes, *a.shape[1:])).to_delayed().ravel())
     # An entry that stands for all members would be pickled once for each.
-    return [to_host(a[start:stop] if a.strides[0] else a[:1]) for start, stop in ends]
+    return [to_host(compacted(a[start:stop])) for start, stop in ends]
 
 
 def _solve_chunk(common: _Common, span: tuple[int, int], *chunks: Array) -> Result:

@@ -50,8 +50,8 @@ class Shard(NamedTuple):
         return (self.part(start, start + size) for start in range(0, len(self.members), size))
 
     def compact(self) -> "Shard":
-        """To be pickled: an entry that stands for all members is there once."""
-        return map_arrays(lambda a: a if a.strides[0] else a[:1], self)
+        """To be pickled, which would copy a broadcast entry for each member."""
+        return map_arrays(compacted, self)
 
     def widened(self) -> "Shard":
         return map_arrays(lambda a: np.broadcast_to(a, (len(self.members), *a.shape[1:])), self)
@@ -133,7 +133,7 @@ class Recipe(NamedTuple):
 
     def job(self, members: range, x: Tree, data: list[Array]) -> Job:
         assert self.objective is not None
-        arguments = (*[a if a.strides[0] else a[:1] for a in data], *self.objective.arguments)
+        arguments = (*map(compacted, data), *self.objective.arguments)
         objective = self.objective._replace(arguments=arguments)
         return Job(objective, x, _indices(count_of(x), device_of(x)), None, members, self.single)
 
@@ -213,6 +213,11 @@ class Plan:
             warn_of_loop(self._refusal)
             self._rehearsed = True
         return caller
+
+
+def compacted(a: Array) -> Array:
+    """A batch, or just its first entry if that stands for all members."""
+    return a if a.strides[0] else a[:1]
 
 
 def placed(a: Array, device: int, send: Callable[[Array, int], Array] = to_device) -> Array:
