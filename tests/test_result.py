@@ -111,3 +111,32 @@ def test_newer_and_foreign_files_are_named(tmp_path):
     np.savez(path, x=np.ones(3))
     with pytest.raises(ValueError, match="expected a file from Result.save"):
         ro.Result.load(path)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX modes")
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o444])
+def test_saving_again_keeps_the_mode(mode, result, tmp_path):
+    result.save(path := tmp_path / "run.npz")
+    path.chmod(mode)
+    result[:2].save(path)
+    assert path.stat().st_mode & 0o777 == mode and len(ro.Result.load(path).cost) == 2
+
+
+@pytest.mark.parametrize("name", ["nowhere/run.npz", "file/run.npz", "folder"])
+def test_a_path_that_cannot_be_written_is_named(name, result, tmp_path):
+    (tmp_path / "file").touch()
+    (tmp_path / "folder").mkdir()
+    with pytest.raises(OSError) as caught:
+        result.save(tmp_path / name)
+    assert caught.value.filename == str(tmp_path / name) and ".tmp" not in str(caught.value)
+    assert len(list(tmp_path.iterdir())) == 2
+
+
+def test_any_array_of_another_length_is_refused(result, tmp_path):
+    result.with_fields(x=(result.x, result.x)).save(path := tmp_path / "run.npz")
+    arrays = storage.read(path)
+    changes = [(name, a[:3] if a.ndim else np.stack([a, a])) for name, a in arrays.items()]
+    for name, wrong in [*changes, ("history.grad_norm", arrays["history.grad_norm"][:, :1])]:
+        storage.write(path, {**arrays, name: wrong}, 2)
+        with pytest.raises(ValueError, match=r"run\.npz is damaged"):
+            ro.Result.load(path)
