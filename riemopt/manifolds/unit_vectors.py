@@ -79,7 +79,9 @@ class UnitVectors(Manifold):
         )
 
     def _angles(self, x: Array, y: Array) -> Array:
-        angles = 2 * np.arctan2(self._lengths(y - x), self._lengths(y + x))
+        chord, across = self._lengths(y - x), self._lengths(y + x)
+        # arctan2(inf, inf) is a finite angle.
+        angles = 2 * np.arctan2(chord, np.where(chord + across < math.inf, across, np.nan))
         return angles if self.dim else nan_unless(largest(angles) < 1, angles)
 
     def _dist(self, x: Array, y: Array) -> Array:
