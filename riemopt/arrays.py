@@ -17,6 +17,8 @@ Shape: TypeAlias = tuple[int, ...]
 CPU = -1
 """A device is this, or the number of a GPU."""
 
+_DLPACK_CUDA = 2
+
 
 def is_cupy(a: object) -> bool:
     cupy = sys.modules.get("cupy")
@@ -34,6 +36,11 @@ def is_dense(a: object) -> bool:
 
 def is_sparse(a: object) -> bool:
     return hasattr(a, "tocsr")
+
+
+def is_pandas(a: object) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(a, pandas.DataFrame | pandas.Series)
 
 
 def namespace(device: int) -> ModuleType:
@@ -115,7 +122,11 @@ def to_device(a: Array, device: int) -> Array:
         import cupyx.scipy.sparse
         import scipy.sparse
 
-        return cupyx.scipy.sparse.csr_matrix(scipy.sparse.csr_matrix(to_host(a)))
+        # CuPy has no sparse integers. This is the least float that NumPy would promote them to.
+        dtype = np.promote_types(a.dtype, np.float32)
+        host = scipy.sparse.csr_matrix(to_host(a)).astype(dtype, copy=False)
+        return cupyx.scipy.sparse.csr_matrix(host)
+    check_unmasked("an array for the GPU", a)
     return namespace(device).asarray(to_host(a), order="C", blocking=True)
 
 
@@ -133,13 +144,47 @@ def members_of(a: Array, members: Any) -> Array:
         return a[to_device(np.arange(len(a))[chosen if chosen.size else slice(0)], device)]
 
 
+def own_array(value: Any) -> Any:
+    """A PyTorch or JAX array as a NumPy or CuPy view of the same memory. Anything else as it is."""
+    if is_dense(value) or not hasattr(value, "__dlpack__"):
+        return value
+    if _is_tensor(value):
+        value = value.detach().resolve_conj().resolve_neg()
+    kind, number = value.__dlpack_device__()
+    return namespace(number if kind == _DLPACK_CUDA else CPU).from_dlpack(value)
+
+
+def _is_tensor(a: object) -> bool:
+    return hasattr(a, "resolve_conj")
+
+
+def hides_masks(value: object) -> bool:
+    """Whether it is a list or tuple with masked entries at any depth, which NumPy would unmask."""
+    if not isinstance(value, list | tuple):
+        return False
+    kinds = set(map(type, value))  # so that a long list of numbers needs no loop in Python
+    if not any(issubclass(kind, list | tuple | np.ma.MaskedArray) for kind in kinds):
+        return False
+    return any(
+        np.ma.is_masked(part) if np.ma.isMaskedArray(part) else hides_masks(part) for part in value
+    )
+
+
+def check_unmasked(name: str, value: Any) -> None:
+    if np.ma.isMaskedArray(value._meta if is_dask(value) else value) or hides_masks(value):
+        raise TypeError(
+            f"{name} is a masked array, or holds some, and the masks would be lost; expected plain "
+            "arrays, so call .filled(value) on each"
+        )
+
+
 def as_array(name: str, value: object, lazy: bool = False) -> Array:
     """A dense array of numbers; lists become NumPy arrays. If `lazy`, a Dask array stays one."""
-    if isinstance(value, np.ma.MaskedArray):
-        raise TypeError(f"{name} is a masked array; expected a plain one, so fill it first")
+    check_unmasked(name, value)
     try:
-        a: Array = value if is_cupy(value) or (lazy and is_dask(value)) else np.asarray(value)
-    except (TypeError, ValueError) as error:
+        a: Array = own_array(value) if _is_tensor(value) else value
+        a = a if is_cupy(a) or (lazy and is_dask(a)) else np.asarray(a)
+    except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise TypeError(f"{name} is no array of numbers: {error}") from error
     if a.dtype.kind not in "biufc":
         raise TypeError(

@@ -2,124 +2,200 @@
 
 import abc
 import contextlib
-from collections.abc import Callable
+import functools
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from .arrays import CPU, Array, device_of, epsilon, is_dense, namespace
-from .trees import count_of, leaves, map_leaves
+from .arrays import CPU, Array, device_of, epsilon, namespace, own_array
+from .manifolds import Manifold
+from .trees import Tree, count_of, leaves, map_leaves
 
-_DLPACK_CUDA = 2
+Function = Callable[..., Any]
 
-
-def own_array(value: Any) -> Any:
-    """A PyTorch or JAX array as a NumPy or CuPy view of the same memory. Anything else as it is."""
-    if is_dense(value) or not hasattr(value, "__dlpack__"):
-        return value
-    if hasattr(value, "resolve_conj"):
-        value = value.detach().resolve_conj().resolve_neg()
-    kind, number = value.__dlpack_device__()
-    return namespace(number if kind == _DLPACK_CUDA else CPU).from_dlpack(value)
+_OUT_OF_MEMORY = re.compile(
+    "out of memory|not enough memory|can't allocate memory|RESOURCE_EXHAUSTED|_ALLOC_FAILED",
+    re.IGNORECASE,
+)
+_XLA_ALIGNMENT = 16
+_KEPT_PROGRAMS = 24
 
 
 class Bridge(abc.ABC):
-    """`cost`, `egrad` and `ehess` for a batch, from a cost of one member."""
+    """A problem's callbacks for a batch, from a cost of one member."""
 
-    def callbacks(self, cost: Callable[..., Any]) -> list[Callable[..., Array]]:
+    def __init__(self, manifold: Manifold, cost: Function) -> None:
         if not callable(cost):
             raise TypeError(f"cost is a {type(cost).__name__}; expected a function")
+        self.manifold, self._cost = manifold, cost
 
-        def product(x: Any, v: Any, *data: Any) -> Any:
-            def slope(y: Any) -> Any:
-                pairs = zip(leaves(egrad(y, *data)), leaves(v))
-                return sum((g.conj() * step).real.sum() for g, step in pairs)
+    def __reduce__(self) -> tuple:
+        return type(self), (self.manifold, self._cost)
 
-            return self.gradient(slope)(x)
+    def cost(self, *arrays: Tree) -> Array:
+        return self._call(self._value, arrays)
 
-        egrad = self.gradient(cost)
-        return [self._on_own_arrays(self.batched(f)) for f in (cost, egrad, product)]
+    def egrad(self, *arrays: Tree) -> Tree:
+        return self._call(self._egrad, arrays)
 
-    def _on_own_arrays(self, function: Callable[..., Any]) -> Callable[..., Array]:
-        def callback(*arrays: Array) -> Array:
-            members = count_of(arrays[0])
-            with self.precise(arrays[0]):
-                answer = function(*self._converted(arrays))
-                return map_leaves(lambda a: own_array(a)[:members], answer)
+    def ehess(self, *arrays: Tree) -> Tree:
+        return self._call(self._ehess, arrays)
 
-        return callback
+    def grad(self, x: Tree, *data: Array) -> Tree:
+        """For a point that is the factors of a matrix, where `egrad` is by those factors."""
+        m = self.manifold
+        return m._gradient(x, m._egrad_from_parts(x, self.egrad(x, *data)))[0]
+
+    def _value(self, x: Any, *data: Any) -> Any:
+        return self._cost(x, *data)
+
+    def _egrad(self, x: Any, *data: Any) -> Any:
+        return self._gradient(self._value)(x, *data)
+
+    def _ehess(self, x: Any, v: Any, *data: Any) -> Any:
+        def slope(y: Any) -> Any:
+            pairs = zip(leaves(self._egrad(y, *data)), leaves(v))
+            return sum((g.conj() * step).real.sum() for g, step in pairs)
+
+        return self._gradient(slope)(x)
+
+    def _call(self, function: Function, arrays: tuple) -> Tree:
+        x, members = arrays[0], count_of(arrays[0])
+        with _raising_memory_errors(device_of(x)), self._precise(x):
+            answer = self._map(function, self._converted(arrays))
+            return map_leaves(lambda a: own_array(a)[:members], answer)
 
     def _converted(self, tree: Any) -> Any:
         """As plain tuples, which both libraries look into."""
-        return tuple(map(self._converted, tree)) if isinstance(tree, tuple) else self.foreign(tree)
+        return tuple(map(self._converted, tree)) if isinstance(tree, tuple) else self._foreign(tree)
 
     @abc.abstractmethod
-    def gradient(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def _gradient(self, function: Function) -> Function:
         """With respect to the first argument, as ∂/∂Re + i ∂/∂Im."""
 
     @abc.abstractmethod
-    def batched(self, function: Callable[..., Any]) -> Callable[..., Any]: ...
+    def _map(self, function: Function, batches: tuple) -> Any:
+        """A function of one member, applied to each."""
 
     @abc.abstractmethod
-    def foreign(self, a: Array) -> Any:
+    def _foreign(self, a: Array) -> Any:
         """A batch as the library's array, perhaps with spare members at its end."""
 
     @abc.abstractmethod
-    def precise(self, x: Array) -> contextlib.AbstractContextManager:
+    def _precise(self, x: Array) -> contextlib.AbstractContextManager:
         """The context in which the library works with all the digits of x."""
 
 
-def _exportable(a: Array) -> Array:
-    plain = a.flags.c_contiguous and (not isinstance(a, np.ndarray) or a.flags.writeable)
-    return a if plain else a.copy(order="C")
+@contextlib.contextmanager
+def _raising_memory_errors(device: int) -> Iterator[None]:
+    """The driver halves a shard on `MemoryError`. Both libraries raise others, of several types."""
+    try:
+        yield
+    except (RuntimeError, ValueError) as error:
+        if not _OUT_OF_MEMORY.search(str(error)):
+            raise
+        if device != CPU:  # no other library can use what CuPy keeps in reserve
+            namespace(device).get_default_memory_pool().free_all_blocks()
+        raise MemoryError(str(error)) from error
+
+
+def _exportable(a: Array, alignment: int = 1) -> Array:
+    """`a`, or a copy if DLPack or the other library would refuse its layout."""
+    on_host = isinstance(a, np.ndarray)
+    plain = a.flags.c_contiguous and (not on_host or a.flags.writeable)
+    address = a.ctypes.data if on_host else a.data.ptr
+    return a if plain and address % alignment == 0 else a.copy(order="C")
 
 
 class TorchBridge(Bridge):
-    def gradient(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def __init__(self, manifold: Manifold, cost: Function) -> None:
         import torch
 
-        return torch.func.grad(function)
+        super().__init__(manifold, cost)
+        self._torch = torch
 
-    def batched(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        import torch
+    def _gradient(self, function: Function) -> Function:
+        return self._torch.func.grad(function)
 
-        return torch.func.vmap(function)
+    def _map(self, function: Function, batches: tuple) -> Any:
+        return self._torch.func.vmap(function)(*batches)
 
-    def foreign(self, a: Array) -> Any:
-        import torch
+    def _foreign(self, a: Array) -> Any:
+        return self._torch.from_dlpack(_exportable(a))
 
-        return torch.from_dlpack(_exportable(a))
-
-    def precise(self, x: Array) -> contextlib.AbstractContextManager:
-        import torch
-
-        return torch.no_grad()  # of closed-over parameters; `torch.func.grad` ignores it
+    def _precise(self, x: Array) -> contextlib.AbstractContextManager:
+        return self._torch.no_grad()  # of closed-over parameters; `torch.func.grad` ignores it
 
 
 class JaxBridge(Bridge):
-    def gradient(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.jit` alone would keep the closed-over values of its first call.
+
+    So functions are traced again, and XLA compiles only if the program is a new one. Closed-over
+    arrays are arguments of the program, and Python numbers are part of it.
+    """
+
+    def __init__(self, manifold: Manifold, cost: Function) -> None:
+        # Or XLA takes 75% of a GPU when it starts, and leaves little for riemopt's own arrays.
+        if not {"XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"} & os.environ.keys():
+            os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         import jax
 
-        return lambda *arguments: map_leaves(jax.numpy.conj, jax.grad(function)(*arguments))
+        super().__init__(manifold, cost)
+        self._jax = jax
+        self._programs: dict[bytes, Function] = {}
+        self._traces: dict[tuple, Function] | None = None
 
-    def batched(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        import jax
+    def frozen(self) -> "JaxBridge":
+        """A bridge with the same compiled programs, which traces each function only once."""
+        twin = JaxBridge(self.manifold, self._cost)
+        twin._programs, twin._traces = self._programs, {}
+        return twin
 
-        return jax.jit(jax.vmap(function))
+    def _gradient(self, function: Function) -> Function:
+        gradient = self._jax.grad(function)
+        return lambda *arguments: map_leaves(self._jax.numpy.conj, gradient(*arguments))
 
-    def foreign(self, a: Array) -> Any:
+    def _map(self, function: Function, batches: tuple) -> Any:
+        arrays, traces = leaves(batches), {} if self._traces is None else self._traces
+        key = (function.__name__, arrays[0].device, *[(a.shape[1:], a.dtype) for a in arrays])
+        if key not in traces:
+            traces[key] = self._traced(function, batches)
+        return traces[key](arrays)
+
+    def _traced(self, function: Function, batches: tuple) -> Function:
+        """A compiled function of the batches' leaves, with the present closed-over values."""
+        jax = self._jax
+        member = map_leaves(lambda a: jax.ShapeDtypeStruct(a.shape[1:], a.dtype), batches)
+        # JAX knows a function by its identity, so it gets a new one.
+        trace, answer = jax.make_jaxpr(lambda *given: function(*given), return_shape=True)(*member)
+        jaxpr, structure = trace.jaxpr, jax.tree.structure(answer)
+        constants = jax.device_put(trace.consts, leaves(batches)[0].device)
+
+        def run(constants: list, arrays: list) -> Any:
+            return structure.unflatten(jax.core.eval_jaxpr(jaxpr, constants, *arrays))
+
+        # Unlike a printed jaxpr, this text has the constants of nested functions too.
+        text = jax.jit(run, keep_unused=True).lower(constants, leaves(member)).as_text()
+        key = hashlib.sha256(text.encode()).digest()
+        program = self._programs.pop(key, None) or jax.jit(jax.vmap(run, in_axes=(None, 0)))
+        self._programs[key] = program
+        for stale in list(self._programs)[:-_KEPT_PROGRAMS]:
+            self._programs.pop(stale, None)
+        return functools.partial(program, constants)
+
+    def _foreign(self, a: Array) -> Any:
         """JAX compiles for each batch size, so sizes are rounded up to two binary digits."""
-        import jax
-
         step = 1 << max(0, len(a).bit_length() - 2)
         if spare := -len(a) % step:
             a = namespace(device_of(a)).concatenate([a, a[:spare]])
-        return jax.numpy.from_dlpack(_exportable(a))
+        return self._jax.numpy.from_dlpack(_exportable(a, _XLA_ALIGNMENT))
 
-    def precise(self, x: Array) -> contextlib.AbstractContextManager:
-        import jax
-
-        stack = contextlib.ExitStack()
+    def _precise(self, x: Array) -> contextlib.AbstractContextManager:
+        jax, stack = self._jax, contextlib.ExitStack()
         stack.enter_context(jax.default_matmul_precision("highest"))
         stack.enter_context(jax.enable_x64(epsilon(x) < 1e-10 or jax.config.jax_enable_x64))
         return stack

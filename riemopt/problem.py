@@ -1,18 +1,34 @@
 """A batch of optimization problems: a manifold, callbacks and each member's data."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from .arrays import Array, as_array, common_device, is_dask, is_dense, is_sparse, members_of
-from .foreign import Bridge, JaxBridge, TorchBridge, own_array
+from .arrays import (
+    Array,
+    as_array,
+    check_unmasked,
+    common_device,
+    is_dask,
+    is_dense,
+    is_pandas,
+    is_sparse,
+    members_of,
+    own_array,
+)
+from .compiler import StandIn
+from .compiler.tracer import Untraceable
+from .foreign import Bridge, JaxBridge, TorchBridge
 from .manifolds import Manifold
 from .slots import checked
-from .trees import map_leaves
+from .trees import leaves, map_leaves
 
 Callback = Callable[..., Any]
+
+_CALLBACKS = ("cost", "egrad", "ehess", "grad", "hess", "precondition")
 
 
 class Problem:
@@ -28,11 +44,13 @@ class Problem:
         data: arrays with one entry for each member along axis 0. Callbacks get one entry of each.
             They may be memory-mapped, or Dask arrays.
         shared: what all members have in common: dense or sparse arrays, or any other object.
+            A callback that fails on a pandas DataFrame or Series gets its NumPy array instead.
         grad: the Riemannian gradient, in place of `egrad`.
         hess: the Riemannian Hessian applied to v, in place of `ehess`.
         precondition: `precondition(x, v, *data, *shared)`, a positive definite linear map of the
             tangent vector v that is roughly the inverse Hessian.
-        start: the `x0` that `minimize` takes by default, or a function that makes it when needed.
+        start: the `x0` that `minimize` takes by default, or a function that makes it. That is
+            called once, when the start is first needed.
         batched: if true, callbacks get many members at once along axis 0, and are called as they
             are. If false they must be pure, since they are traced once and not called again.
     """
@@ -84,7 +102,13 @@ class Problem:
         for i, a in enumerate(self.shared):
             if is_dense(a) or is_sparse(a):
                 self.arrays.append((f"shared[{i}]", a))
+            else:
+                check_unmasked(f"shared[{i}]", a)
         common_device(self.arrays)
+        if any(map(is_pandas, self.shared)):
+            for name in _CALLBACKS:
+                if not isinstance(callback := getattr(self, name), _PandasFallback | None):
+                    setattr(self, name, _PandasFallback(callback))
 
     @classmethod
     def from_torch(
@@ -94,7 +118,7 @@ class Problem:
 
         `torch.func` differentiates and batches it. `data` and `start` may be tensors.
         """
-        return cls._bridged(TorchBridge(), manifold, cost, data, start)
+        return cls._bridged(TorchBridge(manifold, cost), data, start)
 
     @classmethod
     def from_jax(
@@ -102,28 +126,40 @@ class Problem:
     ) -> "Problem":
         """A problem whose `cost(x, *data)`, of one member, is written in JAX.
 
-        JAX differentiates, batches and compiles it. `data` and `start` may be JAX arrays.
+        JAX differentiates, batches and compiles it. `data` and `start` may be JAX arrays. Values
+        that the cost closes over are read anew for each solve.
         """
-        return cls._bridged(JaxBridge(), manifold, cost, data, start)
+        return cls._bridged(JaxBridge(manifold, cost), data, start)
 
     @classmethod
-    def _bridged(cls, bridge: Bridge, manifold: Manifold, cost: Any, data: Any, start: Any) -> Any:
-        cost, egrad, ehess = bridge.callbacks(cost)
-        derivatives: dict[str, Any] = {"egrad": egrad, "ehess": ehess}
-        if getattr(manifold, "_is_factored", False):
-
-            def grad(x: Any, *data: Array) -> Any:
-                return manifold._gradient(x, manifold._egrad_from_parts(x, egrad(x, *data)))[0]
-
-            derivatives = {"grad": grad}
+    def _bridged(cls, bridge: Bridge, data: Any, start: Any) -> "Problem":
+        derivatives: dict[str, Any] = {"egrad": bridge.egrad, "ehess": bridge.ehess}
+        if getattr(bridge.manifold, "_is_factored", False):
+            derivatives = {"grad": bridge.grad}
         data = tuple(map(own_array, data)) if isinstance(data, tuple | list) else data
         start = map_leaves(own_array, start)
-        return cls(manifold, cost, data=data, start=start, batched=True, **derivatives)
+        return cls(
+            bridge.manifold, bridge.cost, data=data, start=start, batched=True, **derivatives
+        )
+
+    def _for_one_solve(self) -> "Problem":
+        """An equal problem whose JAX callbacks are traced once, and not on every call."""
+        problem = self
+        for name in _CALLBACKS:
+            callback = getattr(self, name)
+            if isinstance(bridge := getattr(callback, "__self__", None), JaxBridge):
+                problem = self._with(self.data, lambda: self.start) if problem is self else problem
+                setattr(problem, name, getattr(bridge.frozen(), callback.__name__))
+        return problem
 
     @functools.cached_property
     def start(self) -> Array | None:
         with np.errstate(all="ignore"):
             return self._start() if callable(self._start) else self._start
+
+    def __getstate__(self) -> dict[str, Any]:
+        """With the start itself, since its function may be local, or hold a larger batch."""
+        return {**vars(self), "_start": self.start}
 
     def __getitem__(self, members: Any) -> "Problem":
         """The problem of a slice, indices or a mask of members. An integer gives a batch of one."""
@@ -145,12 +181,31 @@ class Problem:
 
     def _with(self, data: Sequence[Array], start: Any = None) -> "Problem":
         """The same callbacks, for other members."""
-        names = ("egrad", "ehess", "grad", "hess", "precondition", "shared", "batched")
-        options = {name: getattr(self, name) for name in names}
-        return Problem(self.manifold, self.cost, data=data, start=start, **options)
+        options = {name: getattr(self, name) for name in (*_CALLBACKS, "shared", "batched")}
+        return Problem(self.manifold, data=data, start=start, **options)
 
     def __repr__(self) -> str:
         return f"Problem({self.manifold}{f', {len(self.data[0])} members' if self.data else ''})"
+
+
+class _PandasFallback(functools.partial):
+    """A callback that gets pandas objects as they are, or as arrays if it fails on those.
+
+    pandas cannot compute with a traced x. It can with a real one, so the check of the trace against
+    a real call catches any method that means something else on an array, such as `std`.
+    """
+
+    def __call__(self, /, *arguments: Any, **_: Any) -> Any:
+        try:
+            return super().__call__(*arguments)
+        except (Exception, Untraceable) as error:
+            if isinstance(x := leaves(arguments)[0], StandIn):
+                x.trace.refusal = None
+            with contextlib.suppress(Exception, Untraceable):
+                return super().__call__(*[a.to_numpy() if is_pandas(a) else a for a in arguments])
+            if isinstance(error, Untraceable):
+                error.args = (f"{error} (call .to_numpy() on a pandas object before it meets x)",)
+            raise
 
 
 def _check_callbacks(batched: bool, factored: bool, **callbacks: Callback | None) -> None:

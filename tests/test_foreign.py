@@ -1,5 +1,8 @@
 """Costs written in PyTorch and JAX."""
 
+import os
+import pickle
+
 import numpy as np
 import pytest
 
@@ -54,3 +57,77 @@ def test_points_that_are_tuples(library, rng, send):
 
     result = ro.minimize(build(m, cost, data=(send(a),)), rng=0)
     assert_close(result.cost, np.sum(np.linalg.svdvals(a)[:, 2:] ** 2, axis=1), 1e-10)
+
+
+def test_closed_over_values_are_read_for_each_solve(library):
+    (xp, build), target = library, np.array([1.0, 2])
+    problem = build(ro.Euclidean(2), lambda x: xp.sum((x - xp.asarray(target)) ** 2 + ridge * x**2))
+    for ridge in (0.0, 3.0, 3.0):
+        target += 1
+        assert_close(ro.minimize(problem, rng=0).x, target / (1 + ridge), 1e-7)
+
+
+def test_jax_sees_a_changed_constant_of_a_nested_function():
+    jax = pytest.importorskip("jax")
+
+    def cost(x):
+        return jax.jit(lambda y: ((y - target) ** 2).sum())(x)
+
+    problem = ro.Problem.from_jax(ro.Euclidean(2), cost)
+    for target in np.array([[1.0, 2], [3, 4]]):
+        assert_close(ro.minimize(problem, rng=0).x, target, 1e-7)
+
+
+def test_jax_compiles_nothing_for_new_values_of_a_closed_over_array(caplog):
+    jax, target = pytest.importorskip("jax"), np.array([1.0, 2])
+    problem = ro.Problem.from_jax(ro.Euclidean(2), lambda x: ((x - target) ** 2).sum())
+    for compiles in (True, False):
+        caplog.clear()
+        target += 1
+        with jax.log_compiles():
+            assert_close(ro.minimize(problem, rng=0).x, target, 1e-7)
+        assert ("Finished XLA compilation" in caplog.text) == compiles
+
+
+def test_a_problem_for_one_solve_traces_its_jax_cost_once():
+    pytest.importorskip("jax")
+    calls = []
+    problem = ro.Problem.from_jax(ro.Euclidean(2), lambda x: calls.append(1) or (x**2).sum())
+    cost = problem._for_one_solve().cost
+    assert [cost(np.ones((n, 2))).tolist() for n in (1, 2)] == [[2], [2, 2]] and len(calls) == 1
+
+
+def gap(x, target):
+    return ((x - target) ** 2).sum()
+
+
+def test_a_slice_that_is_not_aligned_and_its_pickle(library, rng, send):
+    targets = rng.standard_normal((5, 3)).astype(np.float32)
+    problem = library[1](ro.Euclidean(3), gap, data=(send(targets),))[1:]
+    for one in (problem, pickle.loads(pickle.dumps(problem))):
+        assert_close(ro.minimize(one, rng=0).x, targets[1:], 1e-4)
+
+
+def test_running_out_of_memory_is_a_memory_error(library):
+    xp, build = library
+
+    def cost(x):  # of a petabyte, which is more than any machine can address
+        return xp.sort(x[0] * xp.arange(2**47, dtype=x.dtype))[0][None].sum()
+
+    with pytest.raises(MemoryError):
+        build(ro.Euclidean(1), cost).cost(np.ones((1, 1)))
+
+
+@pytest.mark.parametrize(
+    "given, expected",
+    [
+        ({}, "false"),
+        ({"XLA_PYTHON_CLIENT_PREALLOCATE": "true"}, "true"),
+        ({"XLA_PYTHON_CLIENT_MEM_FRACTION": ".5"}, None),
+    ],
+)
+def test_xla_takes_memory_as_needed_unless_the_user_chose(given, expected, monkeypatch):
+    pytest.importorskip("jax")
+    monkeypatch.setattr(os, "environ", dict(given))
+    ro.Problem.from_jax(ro.Euclidean(1), gap)
+    assert os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE") == expected
