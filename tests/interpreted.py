@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from riemopt.compiler import cuda
+from riemopt.compiler import cuda, triton_process
 
 NUMPY_NAMES = {"pow": "power", "atan2": "arctan2"}
 NUMPY_NAMES.update({f"a{f}": f"arc{f}" for f in ("sin", "cos", "tan", "sinh", "cosh", "tanh")})
@@ -47,7 +47,7 @@ class InterpretedTarget(cuda.Target):
         import triton.language as tl
         from triton.runtime.interpreter import _get_np_dtype
 
-        function = cuda.define(source)
+        function = triton_process.define(source.text)
         function.__globals__["libdevice"] = Libdevice()
         kernel = triton.jit(function)
 

@@ -1,28 +1,69 @@
-"""Triton must build real binaries of the generated source, with the parameters that we pass."""
+"""Triton must build real binaries of the generated source, and no failure may reach the user."""
 
 import concurrent.futures
-import multiprocessing
+import os
 import re
+import signal
+import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import riemopt as ro
-from riemopt.compiler import cuda
+from riemopt.arrays import CPU
+from riemopt.compiler import cuda, triton_process
+from riemopt.compiler.emitter import Unsupported
 
-from .cases import SOLVERS, fit, planted_fit
+from .cases import SOLVERS, assert_close, fit, planted_fit
 
 
 class Captured(BaseException):
     pass
 
 
-def build(source, capability):
-    built = cuda.compile_source(source, capability)
-    entry = re.search(r"\.entry kernel\((.*?)\)", built.asm["ptx"], re.DOTALL)[1]
-    scratch = built.metadata.global_scratch_size + built.metadata.profile_scratch_size
-    assert not re.search(r"shl nuw (nsw )?<", built.asm["llir"])
-    return entry.count(".param"), scratch, built.asm["cubin"][:4]
+@pytest.fixture
+def on_cpu(monkeypatch):
+    """Makes calls on NumPy arrays ask a `cuda.Target` for kernels, and is that target."""
+    pytest.importorskip("triton")
+    from .interpreted import InterpretedTarget
+
+    target = InterpretedTarget(CPU)
+    monkeypatch.setattr(cuda, "obstacle", lambda device: None)
+    monkeypatch.setattr(cuda, "target", lambda device: target)
+    return target
+
+
+@pytest.fixture
+def source_of(on_cpu, monkeypatch):
+    """Gives the first source that a call would build."""
+
+    def capture(source):
+        raise Captured(source)
+
+    def source_of(function, *arguments):
+        with pytest.raises(Captured) as captured, ro.compiling(True):
+            function(*arguments)
+        return captured.value.args[0]
+
+    monkeypatch.setattr(on_cpu, "build", capture)
+    return source_of
+
+
+@pytest.fixture
+def small(source_of):
+    return source_of(ro.Sphere(3).project, np.eye(3), np.eye(3))
+
+
+def check_binary(source, capability):
+    """It has the parameters that we pass: ours, and two pointers that it never reads."""
+    files, sizes = cuda.compile_source(source, capability)
+    entry = re.search(r"\.entry kernel\((.*?)\)", Path(files["kernel.ptx"]).read_text(), re.DOTALL)
+    assert entry[1].count(".param") == len(source.types) + 2
+    assert sizes["global_scratch_size"] == sizes["profile_scratch_size"] == 0
+    assert not re.search(r"shl nuw (nsw )?<", Path(files["kernel.llir"]).read_text())
+    assert Path(files["kernel.cubin"]).read_bytes()[:4] == b"\x7fELF"
 
 
 def calls(rng):
@@ -48,21 +89,146 @@ def calls(rng):
         yield from ((getattr(m, name), (x, x)) for name in names)
 
 
-def test_kernels_compile_for_sm80_and_sm90(rng, monkeypatch):
-    pytest.importorskip("triton")
-
-    def capture(self, source):
-        raise Captured(source)
-
-    monkeypatch.setattr(cuda, "obstacle", lambda device: None)
-    monkeypatch.setattr(cuda, "target", cuda.Target)
-    monkeypatch.setattr(cuda.Target, "build", capture)
-    monkeypatch.delenv("TRITON_INTERPRET", raising=False)  # for the workers
-    jobs = []
+@pytest.mark.parametrize("capability", [80, 90])
+def test_kernels_compile(capability, rng, source_of):
     for function, arguments in calls(rng):
-        with pytest.raises(Captured) as captured, ro.compiling(True):
-            function(*arguments)
-        jobs += [(captured.value.args[0], capability) for capability in (80, 90)]
-    with concurrent.futures.ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        for (source, _), facts in zip(jobs, pool.map(build, *zip(*jobs))):
-            assert facts == (len(source.types) + 2, 0, b"\x7fELF")
+        check_binary(source_of(function, *arguments), capability)
+
+
+def dominant_subspace(rng, n, k):
+    a = rng.standard_normal((2, n, n))
+    m = ro.Grassmann(n, k)
+    problem = ro.Problem(m, lambda x, a: -np.trace(x.T @ a @ x), data=(a + a.mT,))
+    return problem, m.random_point(2, rng=0)
+
+
+@pytest.mark.parametrize("n, k", [(50, 4), (200, 5)])
+def test_solves_whose_float64_products_crash_ptxas(n, k, rng, on_cpu, monkeypatch, capfd):
+    interpret, sources = on_cpu.build, []
+
+    def build(source):
+        try:
+            check_binary(source, 90)
+        except Unsupported as reason:
+            pytest.fail(str(reason))
+        sources.append(source)
+        return interpret(source)
+
+    monkeypatch.setattr(on_cpu, "build", build)
+    problem, x0 = dominant_subspace(rng, n, k)
+    with ro.compiling(True):
+        result = ro.minimize(problem, x0, max_iterations=1, progress=False)
+    assert sources and capfd.readouterr() == ("", "")
+    assert_close(result.cost, ro.minimize(problem, x0, max_iterations=1, compile=False).cost, 1e-6)
+
+
+def fake_ptxas(folder, monkeypatch, action):
+    """It tells its version, and otherwise is loud and runs this shell command."""
+    path = folder / "ptxas"
+    path.write_text(
+        '#!/bin/sh\n[ "$1" = --version ] && echo "release 12.8, V12.8.0" && exit\n'
+        f"seq 10000; seq 10000 >&2; {action}\n"
+    )
+    path.chmod(0o755)
+    monkeypatch.setenv("TMPDIR", str(folder))  # for what a killed compiler leaves
+    for name in ("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH"):
+        monkeypatch.setenv(name, str(path))
+
+
+FAULTS = {
+    "ptxas crashes": "PTXASError",
+    "the compiler dies": "process failed",
+    "the source is refused": "CompilationError",
+    "too little shared memory": "shared memory",
+    "the driver refuses the binary": "CUDA_ERROR_INVALID_IMAGE",
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_failed_build_takes_the_next_route_silently(
+    fault, rng, on_cpu, monkeypatch, tmp_path, capfd
+):
+    def load(path):
+        raise RuntimeError("CUDA_ERROR_INVALID_IMAGE: device kernel image is invalid\n" * 1000)
+
+    def build(source):
+        if fault == "the source is refused":
+            source = source._replace(text=source.text + "    tl.arange(0, 3)\n")
+        return cuda.Target.build(on_cpu, source)
+
+    if fault in ("ptxas crashes", "the compiler dies"):
+        fake_ptxas(tmp_path, monkeypatch, "kill -9 " + ("$PPID" if "dies" in fault else "$$"))
+    limits = {"MaxSharedMemoryPerBlockOptin": -1 if "memory" in fault else 2**17}
+    gpu = SimpleNamespace(compute_capability="90", attributes=limits)
+    cupy = SimpleNamespace(cuda=SimpleNamespace(Device=lambda _: gpu), RawModule=load)
+    monkeypatch.setattr(on_cpu, "_cupy", cupy)
+    monkeypatch.setattr(on_cpu, "build", build)
+
+    m, t = ro.Sphere(2), rng.standard_normal((3, 2))
+    best = m.nearest_point(t)
+    problem = ro.Problem(m, lambda x, t: -x @ t, data=(t,))
+    with pytest.raises(ValueError, match=f"compile is True.*{FAULTS[fault]}") as refusal:
+        ro.minimize(problem, -best[0], ro.GradientDescent(), compile=True, progress=False)
+    assert len(str(refusal.value)) < 300 and "\n" not in str(refusal.value)
+    with ro.compiling(True):
+        assert_close(m.nearest_point(t), best, 1e-14)
+        result = ro.minimize(problem, best, ro.GradientDescent(), progress=False)
+    assert result.execution == "arrays" and result.converged.all()
+    assert capfd.readouterr() == ("", "")
+
+
+def test_an_unwritable_cache_is_done_without(small, monkeypatch, tmp_path):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "file" / "cache"))
+    check_binary(small, 90)
+
+
+def test_ctrl_c_ends_a_build_and_spares_the_next(small, monkeypatch, tmp_path, request):
+    # SIGUSR1 stands for SIGINT, which is ignored in a job that runs in the background.
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGUSR1, before))
+    fake_ptxas(tmp_path, monkeypatch, f"[ -e $0.ran ] || kill -USR1 {os.getpid()}; touch $0.ran")
+    with pytest.raises(KeyboardInterrupt):
+        cuda.compile_source(small, 90)
+    with pytest.raises(Unsupported, match="NameError"):  # and not the first build's answer
+        cuda.compile_source(small._replace(text="nothing"), 90)
+
+
+def test_threads_get_their_own_binaries(small):
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        binaries = pool.map(cuda.compile_source, [small] * 8, [80, 90] * 4)
+    for binary, capability in zip(binaries, [80, 90] * 4):
+        assert f".target sm_{capability}" in Path(binary.files["kernel.ptx"]).read_text()
+
+
+def test_a_python_that_cannot_be_started(small, monkeypatch, tmp_path):
+    triton_process._compiler().stop()
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "missing"))
+    with pytest.raises(Unsupported, match="FileNotFoundError"):
+        cuda.compile_source(small, 90)
+
+
+@pytest.mark.parametrize(
+    "triton, capability, driver, words",
+    [
+        ("3.6.0", 90, 12020, None),
+        ("3.6.0+git1a2b", 120, 12080, None),
+        ("3.8.0", 90, 12080, None),
+        ("3.9.0", 89, 12080, None),
+        ("3.9.0", 90, 13000, None),
+        ("3.9.0", 90, 12080, "update the driver, or install Triton 3.6"),
+        ("3.7.1", 100, 12080, "CUDA 13"),
+        ("3.6.0", 80, 11080, "CUDA 12"),
+        ("3.5.1", 90, 13000, "version 3.5.1"),
+        ("3.10.0", 90, 13000, "version 3.10.0"),
+        ("3.6.0", 75, 13000, "below 8.0"),
+    ],
+)
+def test_which_versions_go_together(triton, capability, driver, words, monkeypatch):
+    runtime = SimpleNamespace(driverGetVersion=lambda: driver)
+    gpu = SimpleNamespace(compute_capability=str(capability))
+    cupy = SimpleNamespace(cuda=SimpleNamespace(Device=lambda _: gpu, runtime=runtime))
+    monkeypatch.setattr(cuda, "namespace", lambda device: cupy)
+    monkeypatch.setitem(sys.modules, "triton", SimpleNamespace(__version__=triton))
+    obstacle = cuda.obstacle.__wrapped__(0)
+    assert words in obstacle if words else obstacle is None

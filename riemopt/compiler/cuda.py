@@ -1,9 +1,7 @@
 """Triton builds a kernel's binary, and CuPy launches it on the caller's stream."""
 
 import functools
-import hashlib
-import importlib.util
-import linecache
+import math
 import re
 import struct
 import threading
@@ -13,59 +11,29 @@ from typing import Any
 import numpy as np
 
 from ..arrays import CPU, Array, Shape, namespace
+from . import triton_process
 from .emitter import Source, Unsupported
 
 LEAST_CAPABILITY = 80
 """Triton supports NVIDIA GPUs from compute capability 8.0."""
 
+_CUDA_13_FROM = {"3.6": math.inf, "3.7": 100, "3.8": 100, "3.9": 90}
+"""The Triton releases that kernels can use, and the compute capability from which each assembles
+with CUDA 13. Earlier ones lack a hook that guards against wrong indices. Later ones are untested,
+and may pass a kernel other hidden parameters."""
+
 _STRUCT_CODES = {"fp32": "f4x", "fp64": "d", "u1": "?7x", "u64": "Q"}
 """How a number fills a parameter's 8 bytes. Other integers are the low bytes of a "q"."""
 
-_VECTOR_PROMISES = re.compile(
-    r"(?:(?:nuw|nsw|exact|disjoint|samesign|nneg) )+(?=(?:\w+ )?<\d+ x i)"
-)
-_compiler_lock = threading.Lock()
 
-
-def define(source: Source) -> Callable[..., None]:
-    """The kernel as a Python function, whose text Triton can find with `inspect`."""
-    import triton.language as tl
-    from triton.language.extra import libdevice
-
-    name = f"<riemopt kernel {hashlib.sha256(source.text.encode()).hexdigest()[:16]}>"
-    linecache.cache[name] = (len(source.text), None, source.text.splitlines(True), name)
-    scope: dict[str, Any] = {"__name__": __name__, "tl": tl, "libdevice": libdevice}
-    exec(compile(source.text, name, "exec"), scope)
-    return scope["kernel"]
-
-
-def compile_source(source: Source, capability: int) -> Any:
-    """Triton's compiled kernel, from its disk cache if it is there. Needs no GPU."""
-    import triton
-    from triton.backends.compiler import GPUTarget
-
-    hints = {
-        (i,): [["tt.divisibility", 16]]
-        for i, name in enumerate(source.types)
-        if name in source.aligned
-    }
-    program = triton.compiler.ASTSource(triton.jit(define(source)), source.types, {}, hints)
-    options = {"num_warps": source.warps, "num_stages": 1, "maxnreg": 255, "enable_fp_fusion": True}
-    with _compiler_lock, triton.knobs.runtime.scope():
-        triton.knobs.runtime.add_stages_inspection_hook = _drop_vector_promises
-        return triton.compile(program, target=GPUTarget("cuda", capability, 32), options=options)
-
-
-def _drop_vector_promises(_: object = None, stages: Any = None, *__: object) -> tuple[str, str]:
-    """Triton's hook into its stages. Newer versions also call it bare, for their cache's key.
-
-    LLVM's SLP vectorizer pads index arithmetic with lanes that break the promise of no overflow.
-    The PTX back end then lets such a lane spill into its neighbour, which gives wrong indices.
-    """
-    if stages is not None:
-        lower = stages["llir"]
-        stages["llir"] = lambda *arguments: _VECTOR_PROMISES.sub("", lower(*arguments))
-    return _VECTOR_PROMISES.pattern, ""
+def compile_source(source: Source, capability: int) -> triton_process.Binary:
+    """The binary for GPUs of this compute capability. Needs no GPU."""
+    try:
+        return triton_process.build(
+            source.text, source.types, source.aligned, source.warps, capability
+        )
+    except triton_process.BuildError as error:
+        raise Unsupported(f"Triton cannot build it: {error}") from None
 
 
 class Target:
@@ -87,16 +55,16 @@ class Target:
     def build(self, source: Source) -> Callable[..., None]:
         """A function of the number of programs and the kernel's parameters, which launches it."""
         gpu = self._cupy.cuda.Device(self.device)
-        try:
-            built = compile_source(source, int(gpu.compute_capability))
-        except RuntimeError as error:  # as 3.6 does for a few loops
-            raise Unsupported(f"Triton cannot build it: {error}") from error
-        shared = built.metadata.shared
+        binary = compile_source(source, int(gpu.compute_capability))
+        shared = binary.metadata["shared"]
         if shared > gpu.attributes["MaxSharedMemoryPerBlockOptin"]:
             raise Unsupported(f"it needs {shared} bytes of shared memory, more than the GPU has")
-        module = self._cupy.RawModule(path=built.metadata_group["kernel.cubin"])
-        kernel = module.get_function("kernel")
-        kernel.max_dynamic_shared_size_bytes = shared
+        try:
+            module = self._cupy.RawModule(path=binary.files["kernel.cubin"])
+            kernel = module.get_function("kernel")
+            kernel.max_dynamic_shared_size_bytes = shared
+        except Exception as error:
+            raise Unsupported(f"CuPy cannot load it: {triton_process.summary(error)}") from None
         return _Launcher(self._cupy.cuda, self.device, kernel.kernel, source, shared).launch
 
 
@@ -128,10 +96,32 @@ def obstacle(device: int) -> str | None:
     """Why no kernel can be built for this device, if none can."""
     if device == CPU:
         return "the arrays are on the CPU, and kernels are for the GPU"
-    if importlib.util.find_spec("triton") is None:
+    try:
+        import triton
+
+        version = triton.__version__
+    except ModuleNotFoundError:
         return "Triton is not installed"
-    if int(namespace(device).cuda.Device(device).compute_capability) < LEAST_CAPABILITY:
+    except Exception as error:
+        return f"Triton cannot be imported: {triton_process.summary(error)}"
+    cuda = namespace(device).cuda
+    capability = int(cuda.Device(device).compute_capability)
+    return version_obstacle(version, capability, cuda.runtime.driverGetVersion())
+
+
+def version_obstacle(triton: str, capability: int, driver: int) -> str | None:
+    """Why this Triton, GPU and driver do not go together. A driver for CUDA 12.8 is 12080."""
+    if capability < LEAST_CAPABILITY:
         return "the GPU's compute capability is below 8.0"
+    release = ".".join(re.findall(r"\d+", triton)[:2])
+    if release not in _CUDA_13_FROM:
+        return f"Triton is version {triton}, and kernels need one of {', '.join(_CUDA_13_FROM)}"
+    needed = 13 if capability >= _CUDA_13_FROM[release] else 12
+    if driver // 1000 < needed:
+        return (
+            f"Triton {triton} builds CUDA {needed} binaries for this GPU, which its driver cannot "
+            "load; update the driver" + ", or install Triton 3.6" * (needed == 13)
+        )
     return None
 
 

@@ -114,6 +114,8 @@ def _build(function: Callable, form: Form, target: cuda.Target) -> Kernel | str:
             return Kernel(graph, form.signature, results, target)
     except (Unsupported, Untraceable) as reason:
         return str(reason)
+    except RecursionError:
+        return "its operations are nested too deeply"
 
 
 def trace_function(function: Callable[..., Tree], arguments: tuple) -> tuple[Graph, Hashable]:
