@@ -1,5 +1,8 @@
 """Riemannian optimization of thousands of problems at once, on NumPy or the GPU."""
 
+import importlib
+from types import ModuleType
+
 from . import linalg
 from .callbacks import TracingWarning
 from .checks import check_manifold
@@ -40,6 +43,8 @@ from .plotting import plot_convergence
 from .problem import Problem
 from .result import Interrupted, Result, Status
 from .solvers import LBFGS, ConjugateGradient, GradientDescent, TrustRegion
+
+__version__ = "0.1.0"
 
 __all__ = [
     "ComplexCircle",
@@ -87,3 +92,10 @@ __all__ = [
     "minimize",
     "plot_convergence",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`riemopt.problems` is imported on first use, since it needs SciPy, which is slow to load."""
+    if name == "problems":
+        return importlib.import_module(".problems", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
