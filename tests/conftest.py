@@ -9,22 +9,28 @@ import threadpoolctl
 
 import riemopt as ro
 from riemopt.arrays import CPU, parse_device, to_device, to_host
-from riemopt.compiler import cuda
+from riemopt.compiler import cuda, shortcuts
 from riemopt.driver import jobs
 from riemopt.trees import map_arrays
 
 os.environ.setdefault("MPLBACKEND", "Agg")
+
+NEEDS_GPU = "needs --device cuda"
 
 
 def pytest_addoption(parser):
     with contextlib.suppress(ValueError):  # another suite in the same run may have added it
         parser.addoption("--device", choices=("cpu", "cuda"), default="cpu")
     parser.addoption("--memcheck", action="store_true", help="only kernels, with no memory pool")
+    parser.addoption(
+        "--no-skips", action="store_true", help="fail what skips for want of a package"
+    )
 
 
 def pytest_configure(config):
     if hasattr(config, "workerinput"):  # pytest-xdist has taken the cores
         threadpoolctl.threadpool_limits(1)
+        os.environ["LOKY_MAX_CPU_COUNT"] = "1"  # threadpoolctl cannot see Apple's Accelerate
     if config.getoption("--device") == "cpu":
         os.environ["TRITON_INTERPRET"] = "1"
     elif config.getoption("--memcheck"):
@@ -36,6 +42,53 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--memcheck"):
         items[:] = filter(is_for_memcheck, items)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item):
+    """Without a kernel the library falls back to arrays, so right answers alone prove nothing."""
+    yield
+    expected = Kernels.key in item.stash and item.funcargs.get("kernel") is not False
+    if expected and not item.stash[Kernels.key].launches:
+        pytest.fail("this test of kernels launched none", pytrace=False)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return without_skips((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return without_skips((yield), collector.config)
+
+
+def without_skips(report, config):
+    if config.getoption("--no-skips") and report.skipped and not hasattr(report, "wasxfail"):
+        reason = report.longrepr[-1]
+        if NEEDS_GPU not in reason:
+            report.outcome, report.longrepr = "failed", f"{reason}, and --no-skips is given"
+    return report
+
+
+class Kernels(list):
+    """The sources that a test has built, and how many launches it has made of them."""
+
+    key = pytest.StashKey()
+    launches = 0
+
+    def counting(self, build):
+        def counted_build(source):
+            launch = build(source)
+            self.append(source)
+
+            def counted_launch(*arguments):
+                launch(*arguments)
+                self.launches += 1
+
+            return counted_launch
+
+        return counted_build
 
 
 def is_for_memcheck(item):
@@ -74,24 +127,29 @@ def send(device):
 @pytest.fixture
 def cupy(device):
     if device == "cpu":
-        pytest.skip("needs --device cuda")
+        pytest.skip(NEEDS_GPU)
     import cupy
 
     return cupy
 
 
 @pytest.fixture
-def built(device, monkeypatch):
-    """Lets kernels run, and is the list of the sources that the test builds."""
+def built(request, device, monkeypatch):
+    """Lets kernels run, and lists the sources that the test builds.
+
+    The test must launch one, unless it has a parameter `kernel` that is False.
+    """
     pytest.importorskip("triton")
     from .interpreted import InterpretedTarget
 
     target = InterpretedTarget(CPU) if device == "cpu" else cuda.Target(parse_device(device))
-    sources, build = [], target.build
-    monkeypatch.setattr(target, "build", lambda source: sources.append(source) or build(source))
+    kernels = request.node.stash[Kernels.key] = Kernels()
+    # Kernels are cached for each target, and this one is new. Only the shortcuts would outlive it.
+    monkeypatch.setattr(shortcuts, "_known", {})
+    monkeypatch.setattr(target, "build", kernels.counting(target.build))
     monkeypatch.setattr(cuda, "obstacle", lambda device: None)
     monkeypatch.setattr(cuda, "target", lambda device: target)
-    return sources
+    return kernels
 
 
 @pytest.fixture(params=["arrays", "kernels"])

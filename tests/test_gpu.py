@@ -31,7 +31,7 @@ def test_the_callers_stream_is_used(planted, cupy):
         assert_close(result.x, best, 1e-6)
 
 
-def test_threads_can_share_a_kernel(planted):
+def test_threads_can_share_a_kernel(planted, built):
     a, b, x0, best = planted
     ro.minimize(fit(a, b), x0)
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
@@ -129,7 +129,7 @@ def test_memory_stays_under_twenty_points_a_member(solver, how, rng, cupy):
     assert x0.nbytes < peak < 20 * x0.nbytes, peak / x0.nbytes
 
 
-def test_eigh_of_millions_of_members(cupy):
+def test_eigh_of_millions_of_members(cupy, built):
     for n, members in ((4, 3_000_000), (6, 100_000), (7, 100_000)):
         g = cupy.random.default_rng(0).standard_normal((members, n, n), np.float32)
         a = g + g.mT

@@ -227,7 +227,9 @@ def test_all_cores_give_the_answers_of_one(rng, workers, monkeypatch):
     shared = answers()
     assert set(workers) == {1} and len(workers) >= 4
     workers.clear()
-    with threadpoolctl.threadpool_limits(1):
+    with threadpoolctl.threadpool_limits(1), monkeypatch.context() as patch:
+        if not cores._blas().lib_controllers:  # threadpoolctl cannot see Apple's Accelerate
+            patch.setattr(cores, "_usable_cores", lambda: 1)
         alone = answers()
     ro.minimize(fit(a, b, batched=True), x0)
     ro.minimize(fit(a, b), x0, callback=lambda progress: None)
