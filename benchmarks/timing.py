@@ -1,31 +1,41 @@
-"""How the benchmarks take and print their times."""
+"""How the benchmarks take their times."""
 
+import concurrent.futures
+import contextlib
+import multiprocessing
+import os
 import platform
+import re
+import sys
 import time
-from collections.abc import Callable, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
+
+SPAWN = multiprocessing.get_context("spawn")
 
 
 def seconds_per_call(
     function: Callable[..., Any],
-    inputs: Sequence[Sequence[Any]],
-    wait: Callable[[Any], Any] = id,
+    inputs: Sequence[Sequence[Any]] = ((),),
+    device: str = "cpu",
     run_seconds: float = 0.03,
     give_up: float = 2.0,
 ) -> float:
     """Warm wall time: the median of 3 runs of about `run_seconds`, with the inputs taken in turn.
 
-    `wait(result)` returns when the device is done. A call of over `give_up` seconds is timed once.
+    A call of over `give_up` seconds is timed once.
     """
 
     def run(calls: int) -> float:
         began = time.perf_counter()
         for i in range(calls):
             result = function(*inputs[i % len(inputs)])
-        wait(result)
+        wait(result, device)
         return (time.perf_counter() - began) / calls
 
     once = run(1)
@@ -33,45 +43,101 @@ def seconds_per_call(
     return once if once > give_up else float(np.median([run(calls) for _ in range(3)]))
 
 
-def rotation(arrays: Sequence[np.ndarray], send: Callable[[np.ndarray], Any]) -> list[list[Any]]:
-    """Copies of the inputs that together fill 200 MB, so that no call finds them in the cache."""
-    copies = int(np.clip(200e6 // sum(a.nbytes for a in arrays), 1, 24))
-    return [[send(a) for a in arrays] for _ in range(copies)]
+def wait(result: Any, device: str) -> Any:
+    """The result, once JAX and the device are done with it."""
+    for part in parts(result):
+        if hasattr(part, "block_until_ready"):
+            part.block_until_ready()
+    if device == "cuda":
+        arrays_of(device).cuda.runtime.deviceSynchronize()
+    return result
 
 
-def geometric_mean(ratios: Sequence[float]) -> float:
-    return float(np.exp(np.mean(np.log(ratios))))
+def parts(result: Any) -> tuple:
+    return tuple(result) if isinstance(result, tuple) else (result,)
 
 
-def processor() -> str:
+def arrays_of(device: str) -> Any:
+    """NumPy or CuPy."""
+    return __import__("cupy") if device == "cuda" else np
+
+
+def on_host(a: Any, device: str, members: Any = ...) -> np.ndarray:
+    """These members of an array of any of the libraries."""
+    if device == "cpu":
+        return np.asarray(a)[members]
+    a = a.detach().resolve_conj() if hasattr(a, "detach") else a
+    return arrays_of(device).from_dlpack(a)[members].get()
+
+
+def input_copies(make: Callable[[], list], device: str) -> list[list]:
+    """On a GPU, inputs that together fill 200 MB, so that no call finds them in the cache."""
+    first = make()
+    count = 200e6 // (1 + sum(a.nbytes for a in first)) if device == "cuda" else 1
+    return [first, *(make() for _ in range(min(int(count), 16) - 1))]
+
+
+def hardware(device: str) -> str:
     info = Path("/proc/cpuinfo")
-    names = (
-        [line for line in info.read_text().splitlines() if "model name" in line]
-        if info.exists()
-        else []
-    )
-    return names[0].partition(": ")[2] if names else platform.processor()
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    cpu = f"{model[1] if model else platform.processor()}, one thread unless stated"
+    if device == "cpu":
+        return cpu
+    return f"{arrays_of(device).cuda.runtime.getDeviceProperties(0)['name'].decode()}; {cpu}"
 
 
-def gpu_name() -> str:
-    import cupy
-
-    return cupy.cuda.runtime.getDeviceProperties(0)["name"].decode()
-
-
-def print_header(*titles: str) -> None:
-    print()
-    print_row(*titles)
-    print_row(*["---"] * len(titles))
+def usable_cores() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
 
 
-def print_row(*cells: object) -> None:
-    texts = [
-        f"{c:.0f}"
-        if isinstance(c, float) and c >= 1000
-        else f"{c:.3g}"
-        if isinstance(c, float)
-        else str(c)
-        for c in cells
-    ]
-    print("|", " | ".join(texts), "|", flush=True)
+def prepare_then_time(
+    prepare: Callable[[Any], Callable[[], Any]],
+    jobs: Sequence[Any],
+    workers: int,
+    environment: Mapping[str, str] | None = None,
+    one_core: bool = False,
+) -> list[Any]:
+    """`prepare(job)()` for each job, or None where that fails.
+
+    Preparing compiles, which processes do side by side. Once all are ready, they take turns to call
+    the prepared functions, so that each has the machine to itself.
+    """
+    workers = max(1, min(workers, len(jobs)))
+    with SPAWN.Manager() as manager, concurrent.futures.ProcessPoolExecutor(workers, SPAWN) as pool:
+        queue, ready, turn = manager.Queue(), manager.Barrier(workers), manager.Lock()
+        for entry in (*enumerate(jobs), *[None] * workers):
+            queue.put(entry)
+        shared = (prepare, queue, ready, turn, environment or {})
+        tasks = [pool.submit(_work, *shared, i if one_core else None) for i in range(workers)]
+        results = {i: result for task in tasks for i, result in task.result().items()}
+    return [results.get(i) for i in range(len(jobs))]
+
+
+def _work(
+    prepare: Callable, queue: Any, ready: Any, turn: Any, environment: dict, core: int | None
+) -> dict[int, Any]:
+    os.environ.update(environment)
+    threadpool_limits(1)
+    if core is not None and hasattr(os, "sched_setaffinity"):  # XLA has threads of its own
+        cores = usable_cores()
+        os.sched_setaffinity(0, {cores[core % len(cores)]})
+    prepared, results = [], {}
+    for i, job in iter(queue.get, None):
+        with _failure_reported(job):
+            prepared.append((i, job, prepare(job)))
+    ready.wait()
+    with turn:
+        for i, job, measure in prepared:
+            with _failure_reported(job):
+                results[i] = measure()
+    return results
+
+
+@contextlib.contextmanager
+def _failure_reported(job: Any) -> Iterator[None]:
+    try:
+        yield
+    except Exception:
+        print(job, "FAILED:", traceback.format_exc(), file=sys.stderr, flush=True)

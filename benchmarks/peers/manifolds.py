@@ -1,107 +1,10 @@
-"""The benchmark's calls on the manifolds beyond the frames, and their peers' formulas."""
+"""The maps of the other manifolds, written once for NumPy, CuPy, PyTorch and JAX."""
 
-import dataclasses
+import importlib.util
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from contest import DISTINCT_MEMBERS, Row
-from map_peers import Formulas, h, total
-
-import riemopt as ro
-from riemopt.trees import leaves, rebuilt
-
-_GEODESIC = ("exp", "log", "dist")
-
-
-@dataclasses.dataclass(frozen=True)
-class MoreRow(Row):
-    label: str
-    manifold: Any
-
-    def cells(self) -> tuple[str, ...]:
-        return f"{self.label} x {self.members}", self.dtype, self.method
-
-    @property
-    def groups(self) -> list[str]:
-        return [self.cells()[0], "all of " + self.label.partition(" ")[0]]
-
-    @property
-    def is_tiny(self) -> bool:
-        return self.label.startswith(("SE", "Power"))
-
-    def _trees(self, count: int) -> list[Any]:
-        m, rng = self.manifold, np.random.default_rng(0)
-        x, y = (m.random_point(count, rng=rng) for _ in range(2))
-        v, w = (m.random_tangent(x, rng=rng) for _ in range(2))
-        step = (0.02 if self.label.startswith("Simplex") else 0.5) * v
-        given = {"log": [x, y], "dist": [x, y], "parallel_transport": [x, step, w]}
-        return given.get(self.method, [x, step])
-
-    def arguments(self) -> list[np.ndarray]:
-        return leaves(tuple(self._trees(min(self.members, DISTINCT_MEMBERS))))
-
-    def function(self, device: str) -> Callable[..., Any]:
-        """Of a tuple it gives the second part, which on fixed rank is the one that is unique."""
-        method, like = getattr(self.manifold, self.method), tuple(self._trees(1))
-        if not isinstance(like[0], tuple):
-            return method
-        return lambda *arrays: method(*rebuilt(like, arrays))[1]
-
-    def peer(self, formulas: Formulas) -> Callable[..., Any] | None:
-        return _PEERS[self.label.partition(" ")[0]](formulas).get(self.method)
-
-    def geoopt(self) -> Callable[..., Any] | None:
-        import geoopt
-        import torch
-
-        family = {
-            "Affine": geoopt.SymmetricPositiveDefinite,
-            "Ball": geoopt.PoincareBall,
-            "Hyperboloid": geoopt.Lorentz,
-        }.get(self.label.partition(" ")[0])
-        if family is None:
-            return None
-        m = family().to("cuda", getattr(torch, self.dtype))
-        names = {"exp": m.expmap, "log": m.logmap, "dist": m.dist}
-        return names.get(self.method, lambda x, v, w: m.transp(x, m.expmap(x, v), w))
-
-
-def more_rows() -> list[MoreRow]:
-    b = np.eye(64) + np.ones((64, 64)) / 64
-    carried = (*_GEODESIC, "parallel_transport")
-    spaces = [
-        *((f"Affine {n}", ro.PositiveDefinite(n), 2048, _GEODESIC) for n in (16, 32)),
-        ("Affine 3", ro.PositiveDefinite(3), 2**15, _GEODESIC),
-        ("LogEuclidean 16", ro.PositiveDefinite(16, "log-euclidean"), 2048, _GEODESIC),
-        ("Bures 16", ro.PositiveDefinite(16, "bures"), 2048, _GEODESIC),
-        ("UnitDeterminant 16", ro.SpecialPositiveDefinite(16), 2048, ("exp",)),
-        *(
-            (f"{name} {n}", family(n), members, carried)
-            for name, family in (("Ball", ro.PoincareBall), ("Hyperboloid", ro.Hyperboloid))
-            for n, members in ((2, 2**20), (64, 2**16))
-        ),
-        ("Oblique 32 x 16", ro.Oblique(32, 16), 2**14, _GEODESIC),
-        ("Circle 100", ro.ComplexCircle(100), 2**16, ("exp", "dist")),
-        ("SubspaceSphere 64", ro.SubspaceSphere(b[:, :8]), 2**16, ("project",)),
-        ("Positive 100", ro.Positive(100), 2**16, ("exp", "dist")),
-        ("Simplex 100", ro.Simplex(100), 2**16, ("retract", "dist")),
-        ("Symmetric 32", ro.Symmetric(32), 2**14, ("project",)),
-        ("Skew 32", ro.SkewSymmetric(32), 2**14, ("project",)),
-        ("Semidefinite 64 x 8", ro.PositiveSemidefinite(64, 8), 2048, ("project", "log")),
-        ("Elliptope 64 x 8", ro.Elliptope(64, 8), 2048, ("project",)),
-        ("Generalized Stiefel 64 x 8", ro.GeneralizedStiefel(b, 8), 2048, ("retract",)),
-        ("Generalized Grassmann 64 x 8", ro.GeneralizedGrassmann(b, 8), 2048, ("retract",)),
-        ("FixedRank 64 x 48 x 4", ro.FixedRank(64, 48, 4), 2048, ("retract",)),
-        ("SE 3", ro.SpecialEuclidean(3), 2**20, ("exp",)),
-        ("Power 20 of SO(3)", ro.Power(ro.SpecialOrthogonal(3), 20), 2**15, ("exp",)),
-    ]
-    return [
-        MoreRow(method, members, dtype, label, m)
-        for label, m, members, methods in spaces
-        for dtype in (("float32", "float64") if m.field == "real" else ("complex64", "complex128"))
-        for method in methods
-    ]
+from .frames import Formulas, h, total
 
 
 def _affine(f: Formulas) -> dict:
@@ -280,7 +183,7 @@ def _turned(f: Formulas, x: Any, v: Any) -> Any:
     return f.mm(x, f.turn(f.mm(h(x), v)))
 
 
-_PEERS: dict[str, Callable[[Formulas], dict]] = {
+FORMULAS: dict[str, Callable[[Formulas], dict]] = {
     "Affine": _affine,
     "UnitDeterminant": _affine,
     "LogEuclidean": _log_euclidean,
@@ -313,3 +216,20 @@ _PEERS: dict[str, Callable[[Formulas], dict]] = {
     "SE": lambda f: {"exp": lambda r, t, v, w: t + w + 0 * _turned(f, r, v).sum(-1)},
     "Power": lambda f: {"exp": lambda x, v: _turned(f, x, v)},
 }
+
+
+def geoopt_map(family: str, method: str, dtype: str) -> Callable[..., Any] | None:
+    """The map on a GPU, if Geoopt has the manifold."""
+    names = {
+        "Affine": "SymmetricPositiveDefinite",
+        "Ball": "PoincareBall",
+        "Hyperboloid": "Lorentz",
+    }
+    if family not in names or not importlib.util.find_spec("geoopt"):
+        return None
+    import geoopt
+    import torch
+
+    m = getattr(geoopt, names[family])().to("cuda", getattr(torch, dtype))
+    maps = {"exp": m.expmap, "log": m.logmap, "dist": m.dist}
+    return maps.get(method, lambda x, v, w: m.transp(x, m.expmap(x, v), w))

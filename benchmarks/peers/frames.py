@@ -1,4 +1,4 @@
-"""The maps as an expert would write them, once for NumPy, CuPy, PyTorch and JAX.
+"""The maps of frames, subspaces and groups, written once for NumPy, CuPy, PyTorch and JAX.
 
 These are the fast textbook forms. They make no checks, and lose digits near the cut locus.
 """
@@ -53,7 +53,7 @@ class Formulas:
 
     def qr(self, y: Any) -> Any:
         if self.use_svd:
-            return self.polar(y)  # stands in for it, as the yardstick on the CPU
+            return self.polar(y)  # a different map, but the usual yardstick on the CPU
         return self.right_divide(y, h(self.xp.linalg.cholesky(self.mm(h(y), y))))
 
     def cayley(self, x: Any, v: Any) -> Any:
@@ -219,11 +219,21 @@ def numpy_formulas() -> Formulas:
     )
 
 
+def configure_jax() -> None:
+    """Gives JAX float64, and float32 products as accurate as the others'."""
+    import jax
+
+    jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_default_matmul_precision", "highest")
+
+
 def gpu_formulas(tiny: bool) -> dict[str, Formulas]:
     """For tiny matrices, JAX fuses a product best when it is written as a sum."""
     import cupy
     import jax
     import torch
+
+    configure_jax()
 
     def summed(a: Any, b: Any) -> Any:
         return (a[..., None] * b[..., None, :, :]).sum(-2)

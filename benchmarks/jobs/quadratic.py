@@ -1,18 +1,28 @@
-"""The problems that the benchmarks solve, for riemopt and its peers alike.
+"""Batches of quadratic costs with hand-written derivatives, for riemopt and its peers alike.
 
 Each has the cost ⟨x, a x⟩ / 2 + ⟨b, x⟩: a spiked covariance on Grassmann, with no b, or a noisy
 weighted Procrustes fit on Stiefel.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from map_peers import h
 
 import riemopt as ro
 
+from ..peers.frames import h
 
-class Workload(NamedTuple):
+SOLVERS = {
+    "CG": ro.ConjugateGradient(),
+    "TR": ro.TrustRegion(),
+    "GD": ro.GradientDescent(),
+    "L-BFGS": ro.LBFGS(),
+}
+GPU_TOLERANCES = {"float32": 1e-4, "float64": 1e-8}
+
+
+class Quadratic(NamedTuple):
     kind: str
     """"subspace" or "procrustes"."""
     members: int
@@ -83,19 +93,25 @@ class Workload(NamedTuple):
         s = h(x) @ v
         return v - x @ (s if self.kind == "subspace" else 0.5 * (s + h(s)))
 
-    def solved(self, x: np.ndarray, data: tuple[np.ndarray, ...], gtol: float) -> float:
-        """The share of members whose x is orthonormal and meets `gtol`, judged in float64.
-
-        Rounding x and the data to float32 moves the gradient, so 1.5 times `gtol` passes.
-        """
+    def gradient_norms(self, x: np.ndarray, data: Sequence[np.ndarray]) -> np.ndarray:
+        """Each member's, in float64. It is inf where x is not orthonormal."""
         slack, x = 1000 * np.finfo(x.dtype).eps, x.astype(float)
         norms = np.linalg.norm(self.tangent(x, sum(data[1:], data[0] @ x)), axis=(1, 2))
         defects = np.linalg.norm(x.mT @ x - np.eye(self.k), axis=(1, 2))
-        return float(np.mean((norms < 1.5 * gtol) & (defects < slack)))
+        return np.where(defects < slack, norms, np.inf)
+
+
+def solved_share(gradient_norms: np.ndarray, gtol: float) -> float:
+    """Rounding x and the data to float32 moves the gradient, so 1.5 times `gtol` passes."""
+    return float(np.mean(gradient_norms < 1.5 * gtol))
+
+
+def as_rotations(q: np.ndarray) -> np.ndarray:
+    """Flips a column of each real square frame that is a reflection, in place."""
+    if q.shape[-2] == q.shape[-1] and q.dtype.kind == "f":
+        q[np.linalg.det(q) < 0, :, 0] *= -1
+    return q
 
 
 def _frames(rng: np.random.Generator, members: int, n: int, k: int) -> np.ndarray:
-    q = np.linalg.qr(rng.standard_normal((members, n, k)))[0]
-    if n == k:
-        q[np.linalg.det(q) < 0, :, 0] *= -1
-    return q
+    return as_rotations(np.linalg.qr(rng.standard_normal((members, n, k)))[0])

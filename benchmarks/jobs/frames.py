@@ -1,12 +1,13 @@
-"""The calls that the benchmark of the maps times, and their inputs."""
+"""Calls of the maps of frames, subspaces and groups."""
 
 import dataclasses
 from typing import Any
 
 import numpy as np
-from contest import DISTINCT_MEMBERS, Row
 
 import riemopt as ro
+
+from .call import Call
 
 _SIZES = [
     (2048, 32, 16),
@@ -30,7 +31,7 @@ OTHER = (
 
 
 @dataclasses.dataclass(frozen=True)
-class FrameRow(Row):
+class FrameMap(Call):
     manifold: Any
 
     def cells(self) -> tuple[str, ...]:
@@ -63,7 +64,7 @@ class FrameRow(Row):
 
     def arguments(self) -> list[np.ndarray]:
         """For the distinct members, in double precision. Steps have spectral norm 1 to 3."""
-        m, rng, count = self.manifold, np.random.default_rng(0), min(self.members, DISTINCT_MEMBERS)
+        m, rng, count = self.manifold, np.random.default_rng(0), self.distinct
         x, far = m.random_point((2, count), rng=rng)
         a = ro.Euclidean(*m.shape, field=m.field).random_point((2, count), rng=rng)
         a /= np.sqrt(m.n * (2 if m.field == "complex" else 1))
@@ -101,7 +102,7 @@ class FrameRow(Row):
         return getattr(self.manifold, self.method)
 
 
-def all_rows() -> list[Row]:
+def frame_maps() -> list[Call]:
     """Grassmann has the same formulas as Stiefel for the maps that it leaves out."""
     spaces = [
         (family(n, k, field), members)
@@ -114,7 +115,7 @@ def all_rows() -> list[Row]:
         (ro.Unitary(32), 2048),
         (ro.SpecialOrthogonal(3), 2**20),
     ]
-    rows = []
+    maps = []
     for m, members in spaces:
         calls = [(m, method) for method in GEODESIC]
         if not isinstance(m, ro.Grassmann):
@@ -122,5 +123,5 @@ def all_rows() -> list[Row]:
             calls += [(other, name) for other in others for name in ("retract", "inverse_retract")]
             calls += [(m, method) for method in OTHER]
         dtypes = ("float32", "float64") if m.field == "real" else ("complex64", "complex128")
-        rows += [FrameRow(name, members, dtype, m) for dtype in dtypes for m, name in calls]
-    return rows
+        maps += [FrameMap(name, members, dtype, m) for dtype in dtypes for m, name in calls]
+    return maps

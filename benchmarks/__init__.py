@@ -1,0 +1,1 @@
+"""Times riemopt beside other libraries: `python -m benchmarks --help`."""

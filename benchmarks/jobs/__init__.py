@@ -1,0 +1,1 @@
+"""What is timed: problems and calls, with their inputs and the checks of their answers."""

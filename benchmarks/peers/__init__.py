@@ -1,0 +1,1 @@
+"""The same work in other libraries, as an expert would write it."""

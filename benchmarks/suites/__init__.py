@@ -1,0 +1,1 @@
+"""Each suite chooses its jobs, times them and prints a table."""
