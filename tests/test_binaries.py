@@ -95,31 +95,18 @@ def test_kernels_compile(capability, rng, source_of):
         check_binary(source_of(function, *arguments), capability)
 
 
-def dominant_subspace(rng, n, k):
-    a = rng.standard_normal((2, n, n))
-    m = ro.Grassmann(n, k)
-    problem = ro.Problem(m, lambda x, a: -np.trace(x.T @ a @ x), data=(a + a.mT,))
-    return problem, m.random_point(2, rng=0)
-
-
 @pytest.mark.parametrize("n, k", [(50, 4), (200, 5)])
-def test_solves_whose_float64_products_crash_ptxas(n, k, rng, on_cpu, monkeypatch, capfd):
-    interpret, sources = on_cpu.build, []
-
-    def build(source):
-        try:
-            check_binary(source, 90)
-        except Unsupported as reason:
-            pytest.fail(str(reason))
-        sources.append(source)
-        return interpret(source)
-
-    monkeypatch.setattr(on_cpu, "build", build)
-    problem, x0 = dominant_subspace(rng, n, k)
+def test_solves_whose_float64_products_crash_ptxas(n, k, rng, send, built, capfd):
+    m, a = ro.Grassmann(n, k), rng.standard_normal((2, n, n))
+    a, x0 = send(a + a.mT, m.random_point(2, rng=0))
+    problem = ro.Problem(m, lambda x, a: -np.trace(x.T @ a @ x), data=(a,))
     with ro.compiling(True):
-        result = ro.minimize(problem, x0, max_iterations=1, progress=False)
-    assert sources and capfd.readouterr() == ("", "")
-    assert_close(result.cost, ro.minimize(problem, x0, max_iterations=1, compile=False).cost, 1e-6)
+        result = ro.minimize(problem, x0, max_iterations=2, progress=False)
+    for source in built:
+        check_binary(source, 90)
+    assert capfd.readouterr() == ("", "")
+    assert_close(result.x, ro.minimize(problem, x0, max_iterations=2, compile=False).x, 1e-6)
+    assert n > 50 or result.execution == "compiled"
 
 
 def fake_ptxas(folder, monkeypatch, action):
