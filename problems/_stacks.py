@@ -1,4 +1,7 @@
-"""Builders' arguments, each of which is one instance or a stack of them."""
+"""Builders' arguments, each of which is one instance or a stack of them.
+
+A problem never holds a view of a caller's array: if that changed, the start would not fit the data.
+"""
 
 from typing import Any, NamedTuple
 
@@ -12,12 +15,19 @@ from riemopt.arrays import (
     device_of,
     epsilon,
     is_sparse,
-    real_dtype,
+    namespace,
     to_device,
     to_host,
     working_on,
 )
-from riemopt.linalg.basics import adjoint, largest
+from riemopt.linalg.basics import adjoint, hermitian_part, largest
+
+ADD_THE_TRANSPOSE = (
+    "If each pair is stored once, as in one triangle, add the transpose of the off-diagonal part"
+)
+
+_LEAST_REFUSED_ASYMMETRY = 1e-5
+"""Doubles were often computed in single precision, or printed with six decimals."""
 
 
 def matrix_stacks(**given: object) -> tuple[list[Array], int | None]:
@@ -44,6 +54,17 @@ def field_of(a: Any) -> str:
     return "complex" if a.dtype.kind == "c" else "real"
 
 
+def snapshot(a: Array) -> Array:
+    """A copy of a stack. One entry that stands for all members is copied once."""
+    with working_on(device_of(a)):
+        return a.copy() if a.strides[0] else np.broadcast_to(a[:1].copy(), a.shape)
+
+
+def in_double(a: Array) -> Array:
+    """For long sums: in single precision, a sum of a million terms can keep just two digits."""
+    return a.astype(np.promote_types(a.dtype, np.float64), copy=False)
+
+
 def as_arguments(arrays: list[Array], members: int | None) -> dict[str, Any]:
     """`Problem`'s `data` or `shared`, from arrays whose batch axis may have length 1."""
     if members is None:
@@ -59,18 +80,29 @@ def matrix_sets(name: str, value: object) -> tuple[Array, bool]:
     return (a, True) if a.ndim == 4 else (a[None], False)
 
 
-def shares(weights: Any, shape: Shape, like: Array) -> Array:
-    """Weights of this shape that add up to 1 along the last axis; equal ones by default."""
-    given = np.ones(shape[-1]) if weights is None else as_floats("weights", weights)
+def shares(weights: Any, shape: Shape, device: int) -> Array:
+    """Doubles that add up to 1 along the last axis and broadcast to `shape`; equal by default.
+
+    `device` must be current. A NaN weight makes NaN of its own member's shares.
+    """
+    if weights is None:
+        return namespace(device).full(shape[-1], 1 / shape[-1])
+    given = as_floats("weights", weights)
     if given.shape not in (shape, shape[-1:]) or given.dtype.kind == "c":
         raise ValueError(
             f"weights is {given.dtype} {given.shape}; expected real ones, of shape {shape}"
         )
-    given = to_device(given, device_of(like))
-    totals = given.sum(axis=-1, keepdims=True)
-    if (given < 0).any() or (totals == 0).any():
-        raise ValueError("weights are negative or all 0; expected none below 0 and some above")
-    return np.broadcast_to((given / totals).astype(real_dtype(like.dtype)), shape)
+    with working_on(device_of(given)):
+        given = in_double(given)
+        top = given.max(axis=-1, keepdims=True)
+        if ((given < 0) | (given == np.inf) | (top == 0)).any():
+            raise ValueError(
+                "weights are negative, infinite or all 0; expected finite ones, with none below 0 "
+                "and some above"
+            )
+        given = given / top  # so that their sum cannot overflow
+        given = given / given.sum(axis=-1, keepdims=True)
+    return to_device(given, device)
 
 
 class Symmetric(NamedTuple):
@@ -96,21 +128,27 @@ def symmetric(name: str, value: Any) -> Symmetric:
             a = a if a.dtype.kind in "fc" else a.astype(np.float64)
         else:
             (a,), members = matrix_stacks(**{name: value})
-        check_symmetric(name, a)
-    return Symmetric(a, members)
+        return Symmetric(symmetrized(name, a), members)
 
 
-def check_symmetric(name: str, a: Any) -> None:
-    """`a` is sparse, or has a batch axis."""
+def symmetrized(name: str, a: Any) -> Any:
+    """The Hermitian part of `a`, as a new array, if only rounding keeps the two apart.
+
+    `a` is sparse, or has a batch axis. Its device must be current.
+    """
     if a.shape[-2] != a.shape[-1]:
         raise ValueError(f"{name} is {a.shape[-2]} x {a.shape[-1]}; expected a square matrix")
     if is_sparse(a):
-        asymmetry, size = abs(a - a.T.conj()).max(), abs(a).max()
+        mirror = a.T.conj().tocsr()
+        asymmetry, size, part = abs(a - mirror).max(), abs(a).max(), 0.5 * (a + mirror)
     else:
-        asymmetry, size = largest(a - adjoint(a)), largest(a)
-    members = np.flatnonzero(to_host(asymmetry > epsilon(size) ** 0.5 * size))
+        asymmetry, size, part = largest(a - adjoint(a)), largest(a), hermitian_part(a)
+    tolerance = max(epsilon(size) ** 0.5, _LEAST_REFUSED_ASYMMETRY)
+    members = np.flatnonzero(to_host(asymmetry > tolerance * size))
     if len(members):
         which = f" (member {members[0]})" if asymmetry.size > 1 else ""
         raise ValueError(
-            f"{name} is not symmetric{which}; expected {name} equal to its conjugate transpose"
+            f"{name} is not symmetric{which}; expected {name} equal to its conjugate transpose. "
+            + ADD_THE_TRANSPOSE
         )
+    return part

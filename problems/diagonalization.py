@@ -8,19 +8,33 @@ from riemopt.linalg.basics import adjoint
 from riemopt.manifolds import Orthogonal, Unitary
 from riemopt.problem import Problem
 
-from ._stacks import as_arguments, check_symmetric, matrix_sets
+from ._stacks import as_arguments, matrix_sets, symmetrized
 
 
 def joint(matrices: Array) -> Problem:
-    """Minimize the squares off the diagonals of all xᴴ aᵢ x, over O(n) or U(n).
+    """Joint diagonalization: minimize the squares off the diagonals of all xᴴ aᵢ x.
 
-    `matrices` is (m, n, n), each Hermitian, or a stack of such sets. The start is the eigenbasis of
-    a fixed combination of them, which is the answer if they commute.
+    The start is the eigenbasis of a fixed combination of the aᵢ, which is the answer if they
+    commute.
+
+    Args:
+        matrices: the aᵢ, each symmetric or Hermitian, of shape (m, n, n) or (members, m, n, n).
+
+    Returns:
+        A problem on `Orthogonal(n)`, or `Unitary(n)` for complex matrices. The columns of its
+        minimizer are the common basis.
+
+    Example:
+        >>> import numpy as np, riemopt as ro
+        >>> matrices = np.array([[[2, 1], [1, 2]], [[5, -3], [-3, 5]]])
+        >>> x = ro.minimize(joint(matrices)).x
+        >>> np.sort(np.diag(x.T @ matrices[1] @ x)).round(4)
+        array([2., 8.])
     """
     a, stacked = matrix_sets("matrices", matrices)
     m, n = a.shape[1:3]
     with working_on(device := device_of(a)):
-        check_symmetric("matrices", a)
+        a = symmetrized("matrices", a)
 
     def start() -> Array:
         with working_on(device):

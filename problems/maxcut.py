@@ -33,11 +33,26 @@ def _weights(adjacency: Any) -> Symmetric:
 
 
 def relaxation(adjacency: Any, rank: int | None = None) -> Problem:
-    """Minimize -tr(l xᵀx) / 4 over Oblique(rank, nodes), where l is the graph's Laplacian.
+    """The relaxation of max-cut: minimize -tr(l xᵀx) / 4, where l is the graph's Laplacian.
 
-    `adjacency` holds symmetric weights: dense, sparse, or a stack of dense ones. From a rank of
+    Minus the least cost bounds the weight of every cut. The start is random. From a rank of
     sqrt(2 nodes), local minima are global ones for almost all weights (Boumal, Voroninski and
-    Bandeira, 2016). That is the default, up to 48; `upper_bound` shows if it was enough.
+    Bandeira, 2016); `upper_bound` shows if the rank was enough.
+
+    Args:
+        adjacency: real, symmetric weights, of shape (nodes, nodes) or (members, nodes, nodes), or
+            one sparse matrix.
+        rank: the length of each node's unit vector. By default just over sqrt(2 nodes), up to 48.
+
+    Returns:
+        A problem on `Oblique(rank, nodes)`. `rounded_cut` makes a cut of its minimizer.
+
+    Example:
+        >>> import numpy as np, riemopt as ro
+        >>> triangle = 1 - np.eye(3)
+        >>> result = ro.minimize(relaxation(triangle), rng=0)
+        >>> print(-result.cost.round(4), rounded_cut(triangle, result.x, rng=0)[1])
+        2.25 2.0
     """
     weights = _weights(adjacency)
     nodes = weights.matrix.shape[-1]
@@ -83,10 +98,23 @@ def _returned(values: list, stacked: bool, like: Any) -> Array:
 
 
 def upper_bound(adjacency: Any, x: Array) -> Array:
-    """A bound on the relaxation's value, and so on every cut, from any x. At a global minimum it
-    equals minus the cost.
+    """A bound on the weight of every cut, from any point x of `relaxation(adjacency)`.
 
-    The multipliers y of x, raised until diag(y) - l / 4 is semidefinite, are a dual solution.
+    The multipliers y of x, raised until diag(y) - l / 4 is semidefinite, are a dual solution. At a
+    global minimum the bound equals minus the cost.
+
+    Args:
+        adjacency: the symmetric weights that `relaxation` got.
+        x: of shape (rank, nodes) or (members, rank, nodes).
+
+    Returns:
+        One number for each member.
+
+    Example:
+        >>> import numpy as np, riemopt as ro
+        >>> triangle = 1 - np.eye(3)
+        >>> print(upper_bound(triangle, ro.minimize(relaxation(triangle), rng=0).x).round(4))
+        2.25
     """
 
     def bound(a: Any, x: np.ndarray) -> float:
@@ -103,9 +131,25 @@ def upper_bound(adjacency: Any, x: Array) -> Array:
 def rounded_cut(
     adjacency: Any, x: Array, trials: int = 100, rng: Any = None
 ) -> tuple[Array, Array]:
-    """The best of `trials` cuts by random hyperplanes: a side, ±1, for each node, and its weight.
+    """The best of several cuts of x by random hyperplanes.
 
     With positive weights a cut averages 87.8% of the relaxation (Goemans and Williamson, 1995).
+
+    Args:
+        adjacency: the symmetric weights that `relaxation` got.
+        x: its minimizer, of shape (rank, nodes) or (members, rank, nodes).
+        trials: the number of hyperplanes.
+        rng: a seed or a NumPy `Generator`.
+
+    Returns:
+        For each member, the side of each node, 1 or -1, and the weight of that cut.
+
+    Example:
+        >>> import numpy as np, riemopt as ro
+        >>> path = np.array([[0, 1, 0], [1, 0, 1], [0, 1, 0]])
+        >>> sides, weight = rounded_cut(path, ro.minimize(relaxation(path), rng=0).x, rng=0)
+        >>> print(sides * sides[0], weight)
+        [ 1 -1  1] 2.0
     """
     generator, trials = np.random.default_rng(rng), whole_number("trials", trials, 1)
 

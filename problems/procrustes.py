@@ -20,14 +20,29 @@ from riemopt.manifolds import (
 from riemopt.problem import Problem
 from riemopt.trees import select
 
-from ._stacks import as_arguments, field_of, matrix_sets, matrix_stacks
+from . import _landmarks
+from ._stacks import as_arguments, field_of, matrix_sets, matrix_stacks, snapshot
 
 
 def orthogonal(a: Array, b: Array, special: bool = False) -> Problem:
-    """Minimize ‖a x - b‖² over O(n) or U(n), or with `special` over SO(n) or SU(n).
+    """The orthogonal Procrustes problem: minimize ‖a x - b‖² over square x with xᴴx = I.
 
-    a and b are m x n, or stacks of those. The start is the answer: the point nearest to aᴴb
-    (Schönemann, Psychometrika 31, 1966).
+    The start is the answer: the point nearest to aᴴb (Schönemann, Psychometrika 31, 1966).
+
+    Args:
+        a: of shape (m, n) or (members, m, n).
+        b: likewise. One matrix goes with each member of a stack.
+        special: whether the determinant must be 1, which rules out reflections.
+
+    Returns:
+        A problem on `Orthogonal(n)` or `SpecialOrthogonal(n)`; for complex data on `Unitary(n)` or
+        `SpecialUnitary(n)`.
+
+    Example:
+        >>> import numpy as np, riemopt as ro
+        >>> a, rotation = np.array([[1, 0], [0, 2], [3, 1]]), np.array([[0.6, -0.8], [0.8, 0.6]])
+        >>> np.allclose(ro.minimize(orthogonal(a, a @ rotation)).x, rotation)
+        True
     """
     (a, b), members = matrix_stacks(a=a, b=b)
     if b.shape[1:] != a.shape[1:]:
@@ -48,25 +63,54 @@ def _group(a: Array, special: bool) -> Manifold:
 
 
 def generalized(shapes: Array) -> Problem:
-    """Minimize Σ ‖sᵢ xᵢ - mean‖² over SO(d)ᵐ, or U(d)ᵐ for complex shapes (Gower, 1975).
+    """Generalized Procrustes analysis: minimize Σ ‖sᵢ xᵢ + tᵢ - mean‖² (Gower, 1975).
 
-    `shapes` is (m, landmarks, d), or a stack of such sets. Each is centred, and none is rescaled.
-    The start turns them all to the first, and then to the mean of that.
+    The unknowns are the rotations xᵢ of the shapes sᵢ. The shifts tᵢ and the mean shape are the
+    best ones for those, and no shape is rescaled. The start turns all shapes to one of them, and
+    then to the mean of that.
+
+    Args:
+        shapes: of shape (m, landmarks, d) or (members, m, landmarks, d). A landmark with a NaN is
+            missing from its shape, and is left out of the sum.
+
+    Returns:
+        A problem on `Power(SpecialOrthogonal(d), m)`, or with `Unitary(d)` for complex shapes.
+        `shapes.aligned` gives the aligned shapes and their mean.
+
+    Example:
+        >>> import numpy as np, riemopt as ro
+        >>> kite = np.array([[0, 0], [2, 1], [0, 3], [-2, 1]])
+        >>> rotation = np.array([[0, -1], [1, 0]])
+        >>> shapes = np.array([kite, kite @ rotation + 5.0])
+        >>> shapes[1, 2] = np.nan
+        >>> x = ro.minimize(generalized(shapes)).x
+        >>> np.allclose(x[0], rotation @ x[1])
+        True
     """
     a, stacked = matrix_sets("shapes", shapes)
     group = _group(a, special=a.dtype.kind == "f")
     with working_on(device_of(a)):
-        a = a - a.mean(axis=2, keepdims=True)
+        a, seen = _landmarks.centred(a)
+        arrays = [a] if seen is None else [a, seen, _landmarks.normal_inverse(seen)]
 
     def start() -> Array:
         with working_on(device_of(a)):
-            unit = normalized(a)
-            x = group.nearest_point(adjoint(unit) @ unit[:, :1])
-            x = group.nearest_point(adjoint(unit) @ (unit @ x).mean(axis=1, keepdims=True))
+            x = (
+                _toward_mean(group, a)
+                if seen is None
+                else _landmarks.first_rotations(group, a, seen)
+            )
         return x if stacked else x[0]
 
-    arguments = as_arguments([a], len(a) if stacked else None)
-    return Problem(Power(group, a.shape[1]), _spread, start=start, **arguments)
+    cost = _spread if seen is None else _spread_where_seen
+    arguments = as_arguments(arrays, len(a) if stacked else None)
+    return Problem(Power(group, a.shape[1]), cost, start=start, **arguments)
+
+
+def _toward_mean(group: Manifold, shapes: Array) -> Array:
+    unit = normalized(shapes)
+    x = group.nearest_point(adjoint(unit) @ unit[:, :1])
+    return group.nearest_point(adjoint(unit) @ (unit @ x).mean(axis=1, keepdims=True))
 
 
 def _spread(x: Array, shapes: Array) -> Array:
@@ -74,13 +118,31 @@ def _spread(x: Array, shapes: Array) -> Array:
     return _square(turned - turned.mean(axis=0))
 
 
-def weighted(a: Array, b: Array, c: Array | None = None) -> Problem:
-    """Minimize ‖a x c - b‖² over x in Stiefel(n, k).
+def _spread_where_seen(x: Array, shapes: Array, seen: Array, inverse: Array) -> Array:
+    moved, mean = _landmarks.consensus(shapes @ x, seen, inverse)
+    return _square(seen * (moved - mean))
 
-    Each argument is one matrix or a stack of them: `a` is m x n, `b` is m x l, and `c` is k x l, or
-    the identity if left out. The start is the better of the polar factors of aᴴb cᴴ and of the
-    unconstrained solution. The problem can have other local minima, unless x is square and there is
-    no c: then the start is the answer.
+
+def weighted(a: Array, b: Array, c: Array | None = None) -> Problem:
+    """The weighted Procrustes problem: minimize ‖a x c - b‖² over n x k matrices with xᴴx = I.
+
+    The start is the better of the polar factors of aᴴb cᴴ and of the unconstrained solution. The
+    problem can have other local minima, unless x is square and there is no c: then the start is
+    the answer.
+
+    Args:
+        a: of shape (m, n) or (members, m, n). One matrix goes with each member of a stack.
+        b: of shape (m, l) or (members, m, l).
+        c: of shape (k, l) or (members, k, l), with k at most n. By default the identity.
+
+    Returns:
+        A problem on `Stiefel(n, k)`, real or complex as the data is.
+
+    Example:
+        >>> import numpy as np, riemopt as ro
+        >>> a, frame = np.diag([1, 2, 3]), np.array([[0.6, 0], [0.8, 0], [0, 1]])
+        >>> np.allclose(ro.minimize(weighted(a, a @ frame)).x, frame, atol=1e-6)
+        True
     """
     (a, b, *weights), members = matrix_stacks(a=a, b=b, **({} if c is None else {"c": c}))
     (m, n), k = a.shape[1:], weights[0].shape[1] if weights else b.shape[2]
@@ -98,8 +160,11 @@ def _fit(
     manifold: Manifold, first: Callable, members: int | None, a: Array, b: Array, *c: Array
 ) -> Problem:
     with working_on(device_of(a)):
-        tall = a.shape[1] > 2 * a.shape[2]
-        a, b, rest = _compressed(a, b) if tall else (a, b, np.zeros_like(b[:1, 0, 0].real))
+        if a.shape[1] > 2 * a.shape[2]:
+            a, b, rest = _compressed(a, b)
+        else:
+            a, b, rest = snapshot(a), snapshot(b), np.zeros_like(b[:1, 0, 0].real)
+    c = tuple(map(snapshot, c))
 
     def start() -> Array:
         with working_on(device_of(a)):

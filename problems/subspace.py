@@ -1,5 +1,6 @@
 """Subspace problems on the Grassmann manifold."""
 
+import math
 import numbers
 from typing import Any
 
@@ -11,17 +12,30 @@ from riemopt.linalg.basics import adjoint, column_dots, gram, norm
 from riemopt.manifolds import Grassmann
 from riemopt.problem import Problem
 
-from ._stacks import as_arguments, field_of, matrix_stacks, symmetric
+from ._stacks import as_arguments, field_of, matrix_stacks, snapshot, symmetric
 
 _LARGEST_EIGH = 1024
 """Beyond this many rows, a solver from a random start can beat the full eigendecomposition."""
 
 
 def dominant(a: Any, k: int) -> Problem:
-    """Minimize -tr(xᴴ a x) over Grassmann(n, k): the eigenspace of the k largest eigenvalues.
+    """The eigenspace of the k largest eigenvalues: minimize -tr(xᴴ a x) over subspaces.
 
-    `a` is a Hermitian n x n matrix, dense or sparse, or a stack of dense ones. For a dense one of
-    up to 1,024 rows the start is the answer, from `eigh`; otherwise the start is random.
+    For a dense matrix of up to 1,024 rows the start is the answer, from `eigh`; otherwise the
+    start is random.
+
+    Args:
+        a: symmetric or Hermitian, of shape (n, n) or (members, n, n), or one sparse matrix.
+        k: the dimension of the subspace.
+
+    Returns:
+        A problem on `Grassmann(n, k)`. `ritz_pairs` gives the eigenvalues and eigenvectors in its
+        minimizer.
+
+    Example:
+        >>> import numpy as np, riemopt as ro
+        >>> print(ro.minimize(dominant(np.diag([1, 5, 3]), 2)).cost.round(4))
+        -8.0
     """
     given = symmetric("a", a)
     manifold = Grassmann(given.matrix.shape[-1], k, field_of(given.matrix))
@@ -52,16 +66,29 @@ def _ehess(x: Array, v: Array, a: Any) -> Array:
 
 
 def robust(points: Array, k: int, smoothing: float = 1e-3) -> Problem:
-    """Minimize Σ sqrt(dᵢ² + δ²) - δ over Grassmann(n, k), where dᵢ = ‖pᵢ - pᵢ x xᴴ‖.
+    """A subspace that outliers do not move: minimize Σ sqrt(dᵢ² + δ²) - δ.
 
-    `points` has the pᵢ in its rows, and is m x n or a stack of those. They are not centred. δ is
-    `smoothing` times their median length. The start is the principal subspace of their directions,
-    in which a far outlier counts no more than any other point.
+    dᵢ = ‖pᵢ - pᵢ x xᴴ‖ is the distance from point i to the subspace. The start is the principal
+    subspace of the points' directions, in which a far outlier counts no more than any other point.
+
+    Args:
+        points: the pᵢ in its rows, of shape (m, n) or (members, m, n). They are not centred.
+        k: the dimension of the subspace.
+        smoothing: δ, relative to the median length of the points.
+
+    Returns:
+        A problem on `Grassmann(n, k)`.
+
+    Example:
+        >>> import numpy as np, riemopt as ro
+        >>> points = np.array([[1, 0], [-2, 0], [3, 0], [-4, 0], [1, 6]])
+        >>> abs(ro.minimize(robust(points, 1)).x[:, 0]).round(2)
+        array([1., 0.])
     """
     (p,), members = matrix_stacks(points=points)
-    if not isinstance(smoothing, numbers.Real) or not smoothing > 0:
-        raise ValueError(f"smoothing is {smoothing!r}; expected a number above 0")
-    manifold = Grassmann(p.shape[2], k, field_of(p))
+    if not isinstance(smoothing, numbers.Real) or not 0 < float(smoothing) < math.inf:
+        raise ValueError(f"smoothing is {smoothing!r}; expected a finite number above 0")
+    manifold, p = Grassmann(p.shape[2], k, field_of(p)), snapshot(p)
     with working_on(device_of(p)):
         lengths = np.sqrt(column_dots(p.mT, p.mT)).mT
         median = np.sort(lengths[..., 0], axis=1)[:, p.shape[1] // 2]
@@ -83,9 +110,23 @@ def _distances(x: Array, p: Array, width: Array) -> Array:
 
 
 def ritz_pairs(a: Any, x: Array) -> tuple[Array, Array]:
-    """The estimates of eigenvalues, descending, and of eigenvectors that the subspace x holds.
+    """The estimates of a matrix's eigenvalues and eigenvectors that a subspace holds.
 
-    `a` is as for `dominant`, and x is n x k, or a stack of those.
+    Args:
+        a: symmetric or Hermitian, of shape (n, n) or (members, n, n), or one sparse matrix.
+        x: an orthonormal basis, such as the minimizer of `dominant`, of shape (n, k) or
+            (members, n, k).
+
+    Returns:
+        For each member, the k eigenvalues of xᴴ a x, descending, and their vectors as the columns
+        of an n x k matrix.
+
+    Example:
+        >>> import numpy as np, riemopt as ro
+        >>> a = np.diag([1, 5, 3])
+        >>> values, vectors = ritz_pairs(a, ro.minimize(dominant(a, 2)).x)
+        >>> values.round(4)
+        array([5., 3.])
     """
     given = symmetric("a", a)
     (basis,), members = matrix_stacks(x=x)
@@ -103,9 +144,22 @@ def ritz_pairs(a: Any, x: Array) -> tuple[Array, Array]:
 
 
 def principal_angles(x: Array, y: Array) -> Array:
-    """The angles, ascending, between the spans of x and y, which have orthonormal columns.
+    """The principal angles between two subspaces.
 
     They come from sines and cosines together, so tiny ones and right ones keep their digits.
+
+    Args:
+        x: an orthonormal basis, of shape (n, k) or (members, n, k).
+        y: another, of shape (n, l) or (members, n, l).
+
+    Returns:
+        For each member, min(k, l) angles in radians, ascending.
+
+    Example:
+        >>> import numpy as np
+        >>> plane, line = np.eye(3, 2), np.array([[np.cos(0.3)], [0], [np.sin(0.3)]])
+        >>> principal_angles(plane, line).round(4)
+        array([0.3])
     """
     (x, y), members = matrix_stacks(x=x, y=y)
     if x.shape[1] != y.shape[1]:

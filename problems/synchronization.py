@@ -14,39 +14,86 @@ from riemopt.manifolds import Power, SpecialOrthogonal, Unitary
 from riemopt.problem import Problem
 
 from ._graphs import factorized
+from ._stacks import snapshot
+
+_LARGEST_DEFECT = 0.02
+"""Of a measurement r, as ‖rᴴr - I‖ / sqrt(d). Rounding to two decimals leaves less."""
+
+
+def _node_pairs(edges: Any) -> np.ndarray:
+    """`edges` as a new array of integers on the host, in which each node from 0 up occurs."""
+    edges = to_host(as_array("edges", edges))
+    if edges.dtype.kind not in "iuf" or edges.shape[1:] != (2,) or not len(edges):
+        raise ValueError(f"edges is {edges.dtype} {edges.shape}; expected (m, 2) integers")
+    if (fractions := edges != np.floor(edges)).any():
+        raise ValueError(f"edges holds {edges[fractions][0]}; expected whole numbers")
+    first, last = edges.min(), edges.max()
+    if first > 0:
+        raise ValueError(
+            f"edges has nodes numbered from {first:g}; expected them numbered from 0, so pass "
+            f"edges - {first:g}"
+        )
+    advice = "np.unique(edges, return_inverse=True)[1] numbers them so"
+    if first < 0 or last > len(edges):
+        raise ValueError(
+            f"edges are out of range, from {first} to {last}; expected nodes numbered from 0, of "
+            f"which {len(edges)} edges connect at most {len(edges) + 1}. {advice}"
+        )
+    edges = edges.astype(np.int64)
+    if not (degrees := np.bincount(edges.ravel())).all():
+        raise ValueError(
+            f"the graph is disconnected: node {degrees.argmin()} is in none of the edges; expected "
+            f"nodes numbered from 0 without gaps. {advice}"
+        )
+    return edges
+
+
+def _check_rotations(relative: np.ndarray) -> None:
+    """A measurement with NaN or inf is let through, and spoils only its own member."""
+    d, finite = relative.shape[-1], np.isfinite(relative).all(axis=(-2, -1))
+    with np.errstate(all="ignore"):
+        excess = np.linalg.norm(adjoint(relative) @ relative - np.eye(d), axis=(-2, -1))
+        skewed = finite & ~(excess <= _LARGEST_DEFECT * math.sqrt(d))
+        mirrored = finite & (relative.dtype.kind == "f" and np.linalg.det(relative) < 0)
+    if skewed.any():
+        raise ValueError(
+            f"relative{np.argwhere(skewed)[0].tolist()} is no rotation: its columns are not "
+            "orthonormal. Of a pose, pass the rotation block; of a noisy matrix, the group's "
+            "nearest_point"
+        )
+    if mirrored.any():
+        raise ValueError(
+            f"relative{np.argwhere(mirrored)[0].tolist()} is a reflection, of determinant -1; "
+            "expected a rotation"
+        )
+
+
+def _incidence(tails: np.ndarray, heads: np.ndarray) -> tuple[Any, Any, Any]:
+    """The sparse matrices that sum the edges' terms into their tails and heads; the Laplacian."""
+    identity = scipy.sparse.eye_array(max(tails.max(), heads.max()) + 1, format="csr")
+    to_tails, to_heads = (identity[ends].T.tocsr() for ends in (tails, heads))
+    signed = to_heads - to_tails
+    return to_tails, to_heads, signed @ signed.T
 
 
 class _Graph:
-    """The checked edges, and the measurements with a batch axis."""
+    """The checked edges, and a copy of the measurements with a batch axis."""
 
     def __init__(self, edges: Any, relative: Any) -> None:
-        edges, measured = to_host(as_array("edges", edges)), as_floats("relative", relative)
-        if edges.dtype.kind not in "iu" or edges.shape[1:] != (2,) or not len(edges):
-            raise ValueError(f"edges is {edges.dtype} {edges.shape}; expected (m, 2) integers")
+        edges, measured = _node_pairs(edges), as_floats("relative", relative)
         self.d = d = measured.shape[-1] if measured.ndim else 0
         if measured.ndim not in (3, 4) or measured.shape[-3:] != (len(edges), d, d) or not d:
             raise ValueError(
                 f"relative has shape {measured.shape}; expected ({len(edges)}, d, d), one matrix "
                 "for each edge, or a stack of those"
             )
-        if edges.min() < 0 or edges.max() > len(edges):
-            raise ValueError(
-                f"edges are out of range, from {edges.min()} to {edges.max()}; expected nodes "
-                f"numbered from 0, of which {len(edges)} edges connect at most {len(edges) + 1}"
-            )
-        self.tails, self.heads = edges.T.astype(np.int64)
+        _check_rotations(to_host(measured))
+        self.tails, self.heads = edges.T.copy()
         self.nodes, self.stacked = int(edges.max()) + 1, measured.ndim == 4
-        self.relative, self.device = (
-            measured if self.stacked else measured[None],
-            device_of(measured),
-        )
-        self.to_tails, self.to_heads = (
-            scipy.sparse.eye_array(self.nodes, format="csr")[ends].T.tocsr()
-            for ends in (self.tails, self.heads)
-        )
-        incidence = self.to_heads - self.to_tails
-        self.laplacian = incidence @ incidence.T
-        count, parts = scipy.sparse.csgraph.connected_components(self.laplacian)
+        self.relative = snapshot(measured if self.stacked else measured[None])
+        self.device = device_of(measured)
+        _, self.to_heads, laplacian = _incidence(self.tails, self.heads)
+        count, parts = scipy.sparse.csgraph.connected_components(laplacian)
         if count > 1:
             raise ValueError(
                 f"the graph is disconnected: node {parts.argmax()} cannot be reached from node 0; "
@@ -82,17 +129,22 @@ class _Graph:
 class _Callbacks:
     """For many members at once. Each edge's term is summed into its two nodes."""
 
-    def __init__(self, graph: _Graph) -> None:
-        self._graph, self._sent = graph, {}  # type: ignore[var-annotated]
+    def __init__(self, tails: np.ndarray, heads: np.ndarray) -> None:
+        self._ends, self._sent = (tails, heads), {}  # type: ignore[var-annotated]
+        *self._sums, laplacian = _incidence(tails, heads)
         # Grounding one node leaves a turn of the whole free, which the cost does not see.
-        ground = scipy.sparse.diags_array(1.0 * (np.arange(graph.nodes) == 0))
-        self._factor = factorized(2 * graph.laplacian + ground)
+        ground = scipy.sparse.diags_array(1.0 * (np.arange(laplacian.shape[0]) == 0))
+        self._factor = factorized(2 * laplacian + ground)
+
+    def __reduce__(self) -> tuple:
+        """SciPy's factors cannot be pickled."""
+        return _Callbacks, self._ends
 
     def _like(self, x: Array) -> tuple:
-        graph, key = self._graph, (device_of(x), x.dtype)
+        key = (device_of(x), x.dtype)
         if key not in self._sent:
-            sums = [a.astype(x.dtype) for a in (graph.to_tails, graph.to_heads)]
-            self._sent[key] = to_device((graph.tails, graph.heads, *sums), key[0])
+            sums = [a.astype(x.dtype) for a in self._sums]
+            self._sent[key] = to_device((*self._ends, *sums), key[0])
         return self._sent[key]
 
     def _residuals(self, x: Array, relative: Array) -> Array:
@@ -126,14 +178,33 @@ class _Callbacks:
 
 
 def rotations(edges: Any, relative: Array) -> Problem:
-    """Minimize Σ ‖xⱼ - xᵢ rᵢⱼ‖² over SO(d)ⁿ, or U(d)ⁿ if the rᵢⱼ are complex.
+    """Rotation averaging: minimize Σ ‖xⱼ - xᵢ rᵢⱼ‖² over a rotation xᵢ for each of n nodes.
 
-    `edges` holds the m pairs (i, j), with nodes numbered from 0. `relative` is (m, d, d), or a
-    stack of such measurements of the one graph. The start is the chordal one (Martinec and Pajdla,
-    2007), and the preconditioner a sparse factor of the graph's Laplacian, applied on the host.
+    The start is the chordal one (Martinec and Pajdla, 2007), and the preconditioner a sparse factor
+    of the graph's Laplacian, applied on the host.
+
+    Args:
+        edges: the pairs (i, j) of a connected graph, of shape (m, 2), with nodes numbered from 0.
+            Whole floats, as from `np.loadtxt`, will do.
+        relative: the measured rotations rᵢⱼ ≈ xᵢᴴ xⱼ, of shape (m, d, d), or (members, m, d, d) for
+            several measurements of the one graph. They may be rounded to two decimals.
+
+    Returns:
+        A problem on `Power(SpecialOrthogonal(d), n)`, or with `Unitary(d)` for complex
+        measurements. Its minimizer is fixed only up to one rotation of all nodes, from the left.
+
+    Raises:
+        ValueError: if the graph is not connected, or a measurement is no rotation.
+
+    Example:
+        >>> import numpy as np, riemopt as ro
+        >>> r = np.array([[0.6, -0.8], [0.8, 0.6]])
+        >>> x = ro.minimize(rotations([(0, 1), (1, 2), (0, 2)], [r, r, r @ r])).x
+        >>> np.allclose(x[0].T @ x[1], r)
+        True
     """
     graph = _Graph(edges, relative)
-    callbacks = _Callbacks(graph)
+    callbacks = _Callbacks(graph.tails, graph.heads)
     return Problem(
         Power(graph.group, graph.nodes),
         callbacks.cost,
@@ -147,11 +218,27 @@ def rotations(edges: Any, relative: Array) -> Problem:
 
 
 def is_optimal(edges: Any, relative: Array, x: Array, tolerance: float = 1e-6) -> Array:
-    """For each member, whether x is proved to cost under `tolerance` times n d above the minimum.
+    """Whether x is proved to be a global minimum of `rotations(edges, relative)`.
 
     With the multipliers of x taken from the cost's matrix, what is left must be positive definite
     once `tolerance` is added to its diagonal (Rosen, Carlone, Bandeira and Leonard, 2019). With
     much noise a global minimum can fail this.
+
+    Args:
+        edges: the pairs that `rotations` got, of shape (m, 2).
+        relative: the measurements that it got, of shape (m, d, d) or (members, m, d, d).
+        x: its minimizer, of shape (n, d, d) or (members, n, d, d).
+        tolerance: what is proved is a cost under `tolerance` times n d above the minimum.
+
+    Returns:
+        One boolean for each member.
+
+    Example:
+        >>> import numpy as np, riemopt as ro
+        >>> r = np.array([[0.6, -0.8], [0.8, 0.6]])
+        >>> edges, relative = [(0, 1), (1, 2), (0, 2)], [r, r, r]
+        >>> print(is_optimal(edges, relative, ro.minimize(rotations(edges, relative)).x))
+        True
     """
     graph, points = _Graph(edges, relative), as_floats("x", x)
     shape = (len(graph.relative),) * graph.stacked + (graph.nodes, graph.d, graph.d)
