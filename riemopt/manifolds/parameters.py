@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, as_floats, is_sparse, to_host
-from ..compiler import constant_like
+from ..arrays import Array, as_floats, device_of, is_sparse, to_device, to_host
+from ..compiler import StandIn
 
 
 def host_matrix(name: str, value: Any, field: str | None) -> tuple[np.ndarray, str]:
@@ -27,6 +27,10 @@ class FixedMatrix:
     def __init__(self, a: np.ndarray) -> None:
         self._entries, self.shape = a.copy(), a.shape
         self._key = (a.shape, a.dtype, hashlib.sha256(a.tobytes()).digest())
+        self._copies: dict[tuple, Array] = {}  # here, so that they are freed with the manifold
+
+    def __reduce__(self) -> tuple:
+        return FixedMatrix, (self._entries,)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, FixedMatrix) and self._key == other._key
@@ -39,7 +43,8 @@ class FixedMatrix:
 
     def like(self, a: Array) -> Array:
         """On the device and in the dtype of `a`."""
-        return constant_like(a, FixedMatrix._cast, self, a.dtype)
-
-    def _cast(self, dtype: np.dtype) -> np.ndarray:
-        return self._entries.astype(dtype, order="C")
+        if isinstance(a, StandIn):
+            return a.trace.lift(self._entries.astype(a.dtype, copy=False))
+        if (key := (device_of(a), a.dtype)) not in self._copies:
+            self._copies[key] = to_device(self._entries.astype(a.dtype, copy=False)[None], key[0])
+        return self._copies[key]
