@@ -2,21 +2,22 @@
 
 import contextlib
 import functools
-import operator
 import traceback
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from .arrays import Array, device_of, is_dense, is_sparse, namespace, to_device, to_host
+from .arrays import CPU, Array, device_of, is_dense, is_sparse, namespace, to_device, to_host
 from .compiler import Opaque, StandIn
 from .compiler.calls import describe_place, users_stack_level
-from .compiler.checked import Recording, checked, record
+from .compiler.captures import same_values
+from .compiler.checked import Recording, checked, floating, protected, record
 from .compiler.derivatives import NoDerivative, pull_back, push_forward
 from .compiler.graph import Graph
 from .compiler.hoisting import Prelude, hoisted
+from .compiler.interpreter import run_graph
 from .compiler.simplify import Simplifier
 from .compiler.tracer import Untraceable
 from .objective import HessianSource, Objective
@@ -24,7 +25,11 @@ from .problem import Problem
 from .slots import Named, Slot, structured
 from .trees import Tree, count_of, leaves, map_leaves, put, rebuilt, take
 
+Programs = tuple[HessianSource, list[Graph | None], Prelude | None]
+
 _SAMPLED_MEMBERS = 4
+_HOISTED_BYTES = 2**28  # of a shard, for work that combines data with shared arrays
+_WATCHED_CALLS = 2
 _COUNTED = {"cost": 0, "egrad": 1, "grad": 1, "ehess": 2, "hess": 2}
 
 
@@ -53,6 +58,8 @@ class Callbacks:
         ]
         """The given callbacks that each of the objective's programs calls."""
         self.names = [*self.programs[0], *self.programs[2], *self.programs[3]]
+        self.harmless_calls = dict.fromkeys(self.names, 0.0)
+        """How often each was seen not to write to its arguments, or -inf once it has."""
 
     def call(self, name: str, x: Tree, v: Tree, rest: Sequence[Any]) -> Tree:
         """One callback's answer, in the form that solvers take."""
@@ -125,17 +132,19 @@ class Callbacks:
 
         Raises `Untraceable` if they fail their checks.
         """
-        manifold = self.problem.manifold
+        manifold, members = self.problem.manifold, count_of(x0)
 
-        def samples() -> Iterator[list[Array]]:
+        def samples() -> list[Array]:
             # Away from the start, where a gradient may vanish and so hide a difference.
-            members = count_of(x0)
-            for i in np.linspace(0, members - 1, min(members, _SAMPLED_MEMBERS), dtype=int):
-                host = to_host(map_leaves(operator.itemgetter(i), x0))
-                v = manifold.random_tangent(host, rng=0)
-                moved = leaves((manifold.retract(host, 0.01 * v), v))
-                yield [to_device(a, device_of(x0)) for a in moved] + [a[i, ...] for a in data]
+            chosen = np.linspace(0, members - 1, min(members, _SAMPLED_MEMBERS), dtype=int)
+            x, *own = take((x0, *data), to_device(chosen, device_of(x0)))
+            v = manifold.random_tangent(x := to_host(x), rng=0)
+            moved = leaves((manifold.retract(x, 0.01 * v), v))
+            return [to_device(a, device_of(x0)) for a in moved] + own
 
+        # In coarse steps, so that batches of like size share their programs.
+        mixes = data and not all(isinstance(a, np.generic) for a in recording.extras)
+        room = _HOISTED_BYTES >> 4 * ((members.bit_length() + 3) // 4) if mixes else 0
         identity = tuple([_identity(getattr(self.problem, name)) for name in self.names])
         key = (
             *self.names,
@@ -143,12 +152,27 @@ class Callbacks:
             self.second_order,
             manifold._point_slots,
             manifold._is_factored and manifold,
+            room,
         )
-        source, programs, prelude = checked(recording, key, samples, self._derived)
+        build = functools.partial(self._derived, room=room)
+        source, programs, prelude = checked(recording, key, build, self._answers, samples)
         arguments = recording.arguments(device_of(x0))
         return Objective._make([manifold, source, *programs, tuple(arguments), prelude])
 
-    def _derived(self, graph: Graph) -> tuple[HessianSource, list[Graph | None], Prelude | None]:
+    def _answers(self, built: Programs, arguments: list[Any]) -> list[Array]:
+        """What the programs give in place of `call_all`."""
+        _, graphs, prelude = built
+        count = len(leaves(self.problem.manifold._point_slots))
+        answers: list[Array] = []
+        if prelude:  # it drops what no program reads, but the first argument counts the members
+            arguments = [arguments[0], *prelude.extend(arguments)[1:]]
+        for i, (names, graph) in enumerate(zip(self.programs, graphs)):
+            if names and graph and i != 1:  # the gradient is part of the evaluation
+                size = sum(1 if name == "cost" else count for name in names)
+                answers += run_graph(graph, *arguments)[:size]
+        return answers
+
+    def _derived(self, graph: Graph, room: int) -> Programs:
         """The objective's programs, with the derivatives that the problem does not give.
 
         A missing Hessian is the derivative of the gradient in use, so the two always agree.
@@ -171,7 +195,9 @@ class Callbacks:
                     push_forward(gradient, x, v) if self.has_gradient else pull_back(gradient, v, x)
                 )
                 source = "ehess"
-        prelude, graphs = hoisted(trace, [[cost, *gradient], gradient, hessian, preconditioner])
+        programs = [[cost, *gradient], gradient, hessian, preconditioner]
+        data = range(2 * count, 2 * count + len(self.problem.data))
+        prelude, graphs = hoisted(trace, programs, data, room)
         return source, [graph if graph.outputs else None for graph in graphs], prelude
 
 
@@ -181,8 +207,7 @@ class Caller:
     def __init__(self, callbacks: Callbacks, members: int, device: int) -> None:
         self._callbacks, self._device = callbacks, device
         self.is_batched = callbacks.problem.batched
-        shared = callbacks.problem.shared
-        self._shared = [to_device(a, device) if hasattr(a, "ndim") else a for a in shared]
+        self._shared: list[Any] | None = None
         self._counts = namespace(device).zeros((3, members), np.int32)
         # Calls are tallied on the host, and booked to members only when the live set changes.
         self._live: Array = None
@@ -199,7 +224,7 @@ class Caller:
                 callbacks.problem.manifold,
                 callbacks.hessian_source,
                 *programs,
-                (members, *data),
+                (members, *(map(_private, data) if self.is_batched else data)),
                 None,
             ]
         )
@@ -234,7 +259,24 @@ class Caller:
         return tuple(answers)
 
     def _batch(self, name: str, x: Array, v: Array, data: Sequence[Array]) -> Array:
+        """The first calls get copies, and so do all calls of a callback that writes to them."""
+        harmless, given = self._callbacks.harmless_calls, (x, v, *data)
+        own = given if harmless[name] >= _WATCHED_CALLS else map_leaves(lambda a: a.copy(), given)
+        answer = self._call(name, *own)
+        if 0 <= harmless[name] < _WATCHED_CALLS:
+            harmless[name] += 1 if all(map(same_values, leaves(own), leaves(given))) else -np.inf
+        return answer
+
+    def _call(self, name: str, x: Tree, v: Tree, *data: Array) -> Tree:
+        if self._shared is None:
+            self._shared = [self._sent(a, x.dtype) for a in self._callbacks.problem.shared]
         return self._callbacks.call(name, x, v, (*data, *self._shared))
+
+    def _sent(self, a: Any, dtype: np.dtype) -> Any:
+        if not (is_dense(a) or is_sparse(a)):
+            return a
+        moved = to_device(a if self._device == CPU else floating(a, dtype), self._device)
+        return protected(a) if moved is a else moved
 
     def _filled(self, name: str, x: Tree, value: float) -> Tree:
         """Arrays for all members' answers to this callback."""
@@ -252,15 +294,18 @@ class Caller:
             # Copies, since the callback may write to its arguments.
             own = map_leaves(lambda a, i=i: a[i].copy(), given)
             try:
-                put(
-                    answers,
-                    i,
-                    self._callbacks.call(name, own[0], own[1], (*own[2:], *self._shared)),
-                )
+                put(answers, i, self._call(name, *own))
             except (ValueError, ArithmeticError):
                 if all(np.isfinite(a[i]).all() for a in leaves(given)):
                     raise  # otherwise it only refused a bad member, which must not stop the rest
         return answers
+
+
+def _private(a: Array) -> Array:
+    """A batch through which no write reaches the caller's array."""
+    if isinstance(a, np.ndarray) and not a.flags.writeable:
+        return a
+    return a.copy("K") if a.strides[0] else np.broadcast_to(a[:1].copy(), a.shape)
 
 
 def _identity(function: Any) -> Any:

@@ -1,6 +1,8 @@
 """Tracing never changes an answer: a callback is traced rightly, or it is called."""
 
 import functools
+import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -9,6 +11,8 @@ import scipy.sparse
 
 import riemopt as ro
 from riemopt.arrays import to_host
+from riemopt.compiler import simplify
+from riemopt.compiler.checked import record
 
 from .cases import assert_close, fit, frames, planted_fit, projector, svd_polar, with_spectrum
 
@@ -191,3 +195,102 @@ def test_a_batched_callback_may_reuse_its_output_array(rng):
 def test_a_faulty_callback_raises_its_own_error(cost, egrad, message, batched):
     with pytest.raises((ValueError, TypeError), match=message):
         ro.minimize(ro.Problem(M, cost, egrad, batched=batched))
+
+
+def test_the_check_sees_later_members(rng):
+    def cost(x, t):
+        return np.sum((x - (np.maximum(t, 0) if type(t) is np.ndarray else t)) ** 2)
+
+    t = rng.standard_normal((9, 4, 2))
+    t[0] = abs(t[0])
+    with pytest.raises(ValueError, match="another result"):
+        ro.minimize(ro.Problem(M, cost, data=(t,)))
+
+
+def test_the_check_sees_the_program_that_runs(rng, monkeypatch):
+    """This rewrite is made only for a derived gradient, and its result is hoisted."""
+    form = simplify._hermitian_form
+    monkeypatch.setattr(simplify, "_hermitian_form", lambda op, a, x: form(op, a * a, x))
+    problem = ro.Problem(M, lambda x, a: np.sum(x * (a @ x)), data=(rng.random((3, 4, 4)),))
+    with pytest.raises(ValueError, match="another result"):
+        ro.minimize(problem)
+
+
+def test_a_nearly_singular_member_passes_the_check(rng):
+    a = rng.standard_normal((4, 3, 3))
+    a[2] = np.arange(1, 10).reshape(3, 3) / 10
+    cost = lambda x, a: np.sum((x - np.linalg.inv(a)[0]) ** 2)  # noqa: E731
+    result = ro.minimize(ro.Problem(ro.Euclidean(3), cost, data=(a,)))
+    assert_close(result.x[[0, 1, 3]], np.linalg.inv(a[[0, 1, 3]])[:, 0], 1e-6)
+
+
+@pytest.mark.parametrize("size", [2, 40_000])
+@pytest.mark.parametrize("way", ["local", "view", "kept"])
+def test_an_array_that_is_updated_in_place_during_the_call(size, way, send):
+    kept = send(np.ones(size))
+
+    def cost(x):
+        weights, total = kept if way == "kept" else kept.copy(), 0
+        weights[:] = 1
+        for target in range(3):
+            total = total + np.mean(
+                (weights[::-1] if way == "view" else weights) * (x - target) ** 2
+            )
+            weights *= discount
+        return total
+
+    for discount in (1.0, 0.5, 3.0):
+        result = ro.minimize(ro.Problem(ro.Euclidean(1), cost), send(np.ones(1)))
+        assert_close(result.x[0], np.average(range(3), weights=discount ** np.arange(3)), 1e-7)
+
+
+def test_a_large_closed_over_array_is_neither_copied_nor_left_read_only():
+    own, foreign = np.ones((300, 300)), np.from_dlpack(np.ones((300, 300)))
+    view, writeable = own.T, foreign.flags.writeable
+    recording = record(lambda x: (view @ x, foreign @ x), [((300,), own.dtype)], ())
+    assert recording.extras[0] is view
+    assert own.flags.writeable and view.flags.writeable and foreign.flags.writeable == writeable
+
+
+@pytest.mark.parametrize("cost", [lambda x, a: (2 * a * x).sum(), lambda x, a: (x * a).sum()])
+def test_a_sparse_matrix_outside_of_a_product(cost):
+    a = scipy.sparse.eye_array(4, 2, format="csr")
+    for problem in (ro.Problem(M, lambda x: cost(x, a)), ro.Problem(M, cost, shared=(a,))):
+        with pytest.raises(ValueError, match="sparse matrix other than in a product with `@`"):
+            ro.minimize(problem)
+
+
+@pytest.mark.parametrize("start", [0.0, 1.0])
+def test_a_batched_callback_that_writes_to_its_arguments(start, rng, send):
+    def egrad(x, t):
+        t -= x
+        return -2 * t
+
+    t = rng.standard_normal((5, 3))
+    m, sent = ro.Euclidean(3), send(t)
+    problem = ro.Problem(m, lambda x, t: ((x - t) ** 2).sum(1), egrad, data=(sent,), batched=True)
+    assert_close(ro.minimize(problem, send(np.full(3, start))).x, t, 1e-6)
+    assert_close(sent, t)
+
+
+def test_a_callback_cannot_change_a_shared_array():
+    def cost(x, a):
+        a *= 2
+        return x.sum((1, 2))
+
+    a = np.ones(3)
+    with pytest.raises(ValueError, match="read-only"):
+        ro.minimize(ro.Problem(M, cost, lambda x, a: x, shared=(a,), batched=True))
+    assert a.flags.writeable and (a == 1).all()
+
+
+def test_manifolds_in_old_costs_are_let_go():
+    def solved(scale):
+        m = ro.GeneralizedGrassmann(scale * np.eye(3), 1)
+        y = m.random_point(rng=1)
+        ro.minimize(ro.Problem(m, lambda x: m.dist(x, y) ** 2), rng=0, max_iterations=0)
+        return weakref.ref(m.factor)
+
+    first, *_ = [solved(1.5 + i) for i in range(40)]
+    gc.collect()
+    assert first() is None

@@ -3,25 +3,51 @@
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from ..arrays import Array
-from .numpy_api import implements, lifted
-from .tracer import FUNCTIONS, StandIn, cast, reshaped, with_rank
+from ..arrays import Array, to_host
+from .numpy_api import floats, implements, lifted, masked, sum_of_products, summable, widened
+from .tracer import FUNCTIONS, StandIn, cast, is_precise, reshaped, with_rank
+
+
+def _as_ufunc(ufunc: np.ufunc, formula: Callable[[Array], Array], a: StandIn) -> Array:
+    """The formula, with the dtypes in which the ufunc takes its operand and gives its result."""
+    if is_precise(a):
+        return formula(a)
+    taken, given = ufunc.resolve_dtypes((a.dtype, None))
+    return cast(formula(widened(cast(a, taken))), given)
+
+
+_FORMULAS: dict[str, Callable[[Array], Array]] = {
+    "square": lambda a: a * a,
+    "reciprocal": lambda a: 1 / a if a.dtype.kind in "fc" else masked(abs(a) == 1, a),
+    "fabs": abs,
+    "exp2": lambda a: 2.0**a,
+}
+for _name, _formula in _FORMULAS.items():
+    FUNCTIONS[_name] = functools.partial(_as_ufunc, getattr(np, _name), _formula)
+
+
+def _logarithm(ufunc: np.ufunc, base: int, a: StandIn) -> Array:
+    def formula(b: Array) -> Array:
+        y = np.log(b) / math.log(base)
+        if a.dtype.kind in "fc":
+            return y
+        whole = np.floor(y + 0.5)  # exact at whole powers, where `floor` or `ceil` would show it
+        return np.where(np.floor(base**whole + 0.5) == b, whole, y)
+
+    return _as_ufunc(ufunc, formula, a)
+
 
 FUNCTIONS.update(
-    square=lambda a: a * a,
-    reciprocal=lambda a: 1 / a,
-    fabs=lambda a: abs(a),
-    log2=lambda a: np.log(a) / math.log(2),
-    log10=lambda a: np.log(a) / math.log(10),
-    exp2=lambda a: 2.0**a,
-    angle=lambda z: np.arctan2(z.imag, z.real),
-    inner=lambda a, b: np.tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else a * b,
+    log2=functools.partial(_logarithm, np.log2, 2),
+    log10=functools.partial(_logarithm, np.log10, 10),
+    angle=lambda z: np.arctan2(z.imag if z.dtype.kind == "c" else 0, z.real),
+    inner=lambda a, b: np.tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else np.dot(a, b),
 )
 
 
@@ -41,6 +67,10 @@ def _along(a: Array, axis: int, key: Any) -> Array:
 @implements("take")
 def _take(a: Any, indices: Any, axis: int | None = None) -> Array:
     a = a if isinstance(a, StandIn) else indices.trace.lift(a)
+    if np.ndim(indices) and not isinstance(indices, StandIn):
+        indices = np.asarray(to_host(indices))
+    if getattr(indices, "dtype", None) == np.dtype(bool):  # 0 and 1 here, and no mask
+        indices = indices.astype(np.int64)
     return a.ravel()[indices] if axis is None else _along(a, axis, indices)
 
 
@@ -63,7 +93,8 @@ def _roll(a: Array, shift: int, axis: int | None = None) -> Array:
 @implements("diff")
 def _diff(a: Array, n: int = 1, axis: int = -1) -> Array:
     for _ in range(n):
-        a = _along(a, axis, slice(1, None)) - _along(a, axis, slice(-1))
+        after, before = _along(a, axis, slice(1, None)), _along(a, axis, slice(-1))
+        a = after != before if a.dtype.kind == "b" else after - before
     return a
 
 
@@ -85,29 +116,30 @@ def _column_stack(tup: Sequence[Any]) -> Array:
 
 @implements("tril")
 def _tril(m: Array, k: int = 0) -> Array:
-    return np.where(np.tri(m.shape[-2], m.shape[-1], k, bool), m, 0)
+    return masked(np.tri(m.shape[-2], m.shape[-1], k, bool), m)
 
 
 @implements("triu")
 def _triu(m: Array, k: int = 0) -> Array:
-    return np.where(np.tri(m.shape[-2], m.shape[-1], k - 1, bool), 0, m)
+    return masked(~np.tri(m.shape[-2], m.shape[-1], k - 1, bool), m)
 
 
 @implements("prod")
 def _prod(a: Array, axis: int | None = None) -> Array:
     """By halves, so that the derivative has no division and is right where an entry is 0."""
-    a = a.ravel() if axis is None else np.moveaxis(a, axis, 0)
-    spare = []
+    a = summable(a.ravel() if axis is None else np.moveaxis(a, axis, 0))
+    a, dtype, spare = widened(a), a.dtype, []
     while (half := len(a) // 2) > 0:
         spare += [a[-1]] * (len(a) % 2)
         a = a[:half] * a[half : 2 * half]
-    return functools.reduce(operator.mul, spare, a[0])
+    return cast(functools.reduce(operator.mul, spare, a[0]), dtype)
 
 
 @implements("var")
 def _var(a: Array, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Array:
+    a = floats(a)
     total = np.sum(abs(a - a.mean(axis, keepdims=True)) ** 2, axis, keepdims=keepdims)
-    return total / (a.size // total.size - ddof)
+    return cast(widened(total) / max(a.size // total.size - ddof, 0), total.dtype)
 
 
 @implements("std")
@@ -123,7 +155,7 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -
     if len(axes) == 1:
         return _vector_norm(x, axis=axes, keepdims=keepdims, ord=ord)
     if len(axes) == 2 and ord in (1, math.inf):
-        sums = abs(x).sum(axes[ord != 1], keepdims=True)
+        sums = abs(floats(x)).sum(axes[ord != 1], keepdims=True)
         return sums.max(axes, keepdims=keepdims)
     if len(axes) == 2 and ord in ("nuc", 2):
         values = np.linalg.svdvals(np.moveaxis(x, axes, (-2, -1)))
@@ -134,7 +166,7 @@ def _norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -
 
 @implements("linalg.vector_norm")
 def _vector_norm(x: Array, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Array:
-    x = x if x.dtype.kind in "fc" else cast(x, np.dtype(float))
+    x = floats(x)
     if not ord > 0:
         raise NotImplementedError(f"ord={ord!r}")
     if ord == math.inf:
@@ -154,20 +186,20 @@ def _matrix_norm(x: Array, *, keepdims: bool = False, ord: Any = "fro") -> Array
 @implements("vdot")
 def _vdot(first: Any, second: Any) -> Array:
     a, b = lifted((first, second))
-    return np.sum(a.conj() * b.reshape(a.shape))
+    return sum_of_products(a.conj(), b.reshape(a.shape), None)
 
 
 @implements("vecdot", "linalg.vecdot")
 def _vecdot(first: Any, second: Any, *, axis: int = -1) -> Array:
     a, b = (np.moveaxis(x, axis, -1) for x in lifted((first, second)))
-    return np.sum(a.conj() * b, -1)
+    return sum_of_products(a.conj(), b, -1)
 
 
 @implements("dot")
 def _dot(a: Any, b: Any) -> Array:
     if np.ndim(b) > 2 and np.ndim(a):
         return np.tensordot(a, b, (-1, -2))
-    return a @ b if np.ndim(a) and np.ndim(b) else a * b
+    return a @ b if np.ndim(a) and np.ndim(b) else operator.mul(*lifted((a, b)))
 
 
 @implements("outer", "linalg.outer")
@@ -196,6 +228,10 @@ def _cross(first: Any, second: Any, *, axis: int = -1) -> Array:
 
 @implements("linalg.multi_dot")
 def _multi_dot(arrays: Sequence[Any]) -> Array:
+    narrow = [not is_precise(a) for a in arrays]
+    mixed = len(arrays) > 2 and len({a.dtype for a in arrays}) > 1
+    if mixed and any(map(operator.and_, narrow, narrow[1:])):
+        raise NotImplementedError("narrow factors of mixed dtypes, which wrap in some orders")
     return functools.reduce(operator.matmul, arrays)
 
 

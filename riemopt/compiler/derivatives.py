@@ -1,18 +1,18 @@
 """Derivatives of what a symbolic trace has recorded, as further steps in the same trace."""
 
-import functools
-import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..arrays import Array
 from .calls import record_map
+from .cotangents import Cotangent, any_along, fitted, linear_image, through, total
 from .graph import INPUTS, Graph
-from .reverse_rules import ELEMENTWISE_RULES, OTHER_RULES, Masked
+from .indexing import add_at, take
+from .reverse_rules import ELEMENTWISE_RULES, OTHER_RULES
 from .simplify import Simplifier
-from .tracer import cast, reshaped
+from .tracer import reshaped
 
 
 class NoDerivative(Exception):
@@ -31,14 +31,28 @@ def pull_back(
         smooth = node.dtype.kind in "fc" or node.op in ("call", "map")
         if smooth and not active.isdisjoint(node.args):
             active.add(i)
-    terms: dict[Any, list[Masked]] = {}  # by position, or by a call's position and result
+    terms: dict[int, list[Cotangent]] = {}
+    results: dict[int, dict[int, Array]] = {}  # those of each call that have a cotangent
     for a, g in zip(outputs, cotangents):
-        terms.setdefault(a.position, []).append(Masked(None, g))
+        terms.setdefault(a.position, []).append(Cotangent(g))
     for i in reversed(positions):
-        if i in active and i not in leaves:
-            for key, term in _passed_back(trace.at(i), terms, active):
-                terms.setdefault(key, []).append(term)
-    return [_total(terms[a.position]) if a.position in terms else np.zeros_like(a) for a in inputs]
+        if i not in active or i in leaves or not (i in terms or i in results):
+            continue
+        y = trace.at(i)
+        if y.node.op == "result":
+            results.setdefault(y.node.args[0], {})[y.node.attr] = y
+            continue
+        if i in results:
+            given = {k: (a, total(terms[a.position])) for k, a in sorted(results[i].items())}
+            answers = _through_step(y, given, active)
+        else:
+            answers = _through_operation(y, total(terms[i]), active)
+        for a, g in answers:
+            terms.setdefault(a.position, []).append(fitted(g, a))
+    return [
+        total(terms[a.position]).zeroed() if a.position in terms else np.zeros_like(a)
+        for a in inputs
+    ]
 
 
 def push_forward(
@@ -52,76 +66,61 @@ def push_forward(
     return pull_back(pull_back(outputs, probes, inputs), tangents, probes)
 
 
-def _applied(term: Masked) -> Array:
-    return term.value if term.mask is None else np.where(term.mask, term.value, 0)
-
-
-def _total(terms: Sequence[Masked]) -> Array:
-    return _applied(_gathered(terms))
-
-
-def _gathered(terms: Sequence[Masked]) -> Masked:
-    """A mask that all terms share stays apart, so that the slopes of a branch not taken get it."""
-    if len({None if term.mask is None else term.mask.position for term in terms}) > 1:
-        terms = [Masked(None, _applied(term)) for term in terms]
-    return Masked(terms[0].mask, functools.reduce(operator.add, [term.value for term in terms]))
-
-
-def _passed_back(y: Array, terms: dict, active: set[int]) -> Iterator[tuple[Any, Masked]]:
+def _through_operation(
+    y: Array, g: Cotangent, active: set[int]
+) -> Iterator[tuple[Array, Cotangent]]:
     op, operands = y.node.op, y.operands
+    for i, a in enumerate(operands):
+        if a.position not in active:
+            continue
+        if op in OTHER_RULES:
+            yield a, through(y, i, g, operands, active)
+        elif (rule := ELEMENTWISE_RULES[op][i]) and (
+            answer := rule(g.value, y, *operands)
+        ) is not None:
+            yield a, g.then(answer)
+
+
+def _through_step(
+    step: Array, given: dict[int, tuple[Array, Cotangent]], active: set[int]
+) -> Iterator[tuple[Array, Cotangent]]:
+    """Through a call or a map, given some of its results with their cotangents."""
+    is_map, operands = step.node.op == "map", step.operands
     wanted = [i for i, a in enumerate(operands) if a.position in active]
-    if op in ("call", "map"):
-        found = {key[1]: key for key in terms if type(key) is tuple and key[0] == y.position}
-        given = {i: _total(terms[key]) for i, key in found.items()}
-        answers = (
-            (_through_call if op == "call" else _through_map)(y, given, wanted) if given else []
-        )
-    elif y.position not in terms:
-        return
-    elif op == "result":
-        yield from (((operands[0].position, y.node.attr), term) for term in terms[y.position])
-        return
-    elif op in OTHER_RULES:
-        g = _total(terms[y.position])
-        answers = [OTHER_RULES[op](i, g, y, *operands) for i in wanted]
-    else:
-        mask, g = _gathered(terms[y.position])
-        rules = [ELEMENTWISE_RULES[op][i] for i in wanted]
-        answers = [_within(mask, rule and rule(g, y, *operands)) for rule in rules]
-    for i, answer in zip(wanted, answers):
-        if answer is not None:
-            yield operands[i].position, _fitted(_within(None, answer), operands[i])
+    values = {k: g.zeroed() for k, (_, g) in given.items()}
+    for i, value in zip(wanted, (_through_map if is_map else _through_call)(step, values, wanted)):
+        if value is not None:
+            parts = [g.moved(value, _mover(step, y, i), False) for y, g in given.values()]
+            yield operands[i], Cotangent(value, guards=total(parts).guards)
 
 
-def _within(mask: Array | None, answer: Any) -> Any:
-    if not isinstance(answer, Masked):
-        return None if answer is None else Masked(mask, answer)
-    return answer if mask is None else Masked(mask & answer.mask, answer.value)
+def _mover(step: Array, y: Array, i: int) -> Callable[[Array], Array]:
+    """From a mask of a result y to one of operand i: of the call, or of each entry of a stack."""
+    rank, stack = step.operands[i].ndim, int(step.node.op == "map")
+
+    def move(mask: Array) -> Array:
+        if not stack and step.node.attr.primitive in (take, add_at) and mask.size > 1:
+            return linear_image(mask, y, lambda ones: _reverse(step, i, [ones], (y,)))
+        whole = any_along(mask, range(stack, mask.ndim))
+        return reshaped(whole, whole.shape[:stack] + (1,) * (rank - stack))
+
+    return move
 
 
-def _fitted(term: Masked, a: Array) -> Masked:
-    """Sum over the axes that `a` was broadcast along."""
-    if term.value.shape != a.shape:
-        g = _applied(term)
-        shape = (1,) * (g.ndim - a.ndim) + a.shape
-        axes = tuple(i for i, n in enumerate(shape) if n == 1) if a.size > 1 else None
-        term = Masked(None, reshaped(g.sum(axes), a.shape))
-    g = term.value if a.dtype.kind == "c" else term.value.real
-    return term._replace(value=cast(g, a.dtype))
+def _reverse(step: Array, i: int, cotangents: list[Any], results: tuple) -> Array:
+    primitive, settings, place = step.node.attr
+    try:
+        return primitive.reverse(i, cotangents, results, *step.operands, **dict(settings))
+    except NotImplementedError as missing:
+        raise NoDerivative(f"riemopt has no derivative of {missing}{place}") from None
 
 
 def _through_call(step: Array, given: dict[int, Array], wanted: list[int]) -> list[Any]:
-    primitive, settings, place = step.node.attr
+    primitive, settings, _ = step.node.attr
     results = primitive(*step.operands, **dict(settings))
     results = results if isinstance(results, tuple) else (results,)
     cotangents = [given.get(i) for i in range(len(results))]
-    try:
-        return [
-            primitive.reverse(i, cotangents, results, *step.operands, **dict(settings))
-            for i in wanted
-        ]
-    except NotImplementedError as missing:
-        raise NoDerivative(f"riemopt has no derivative of {missing}{place}") from None
+    return [_reverse(step, i, cotangents, results) for i in wanted]
 
 
 def _through_map(step: Array, given: dict[int, Array], wanted: list[int]) -> list[Any]:

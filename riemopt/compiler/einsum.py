@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from .numpy_api import implements, lifted
+from .numpy_api import implements, lifted, widened
+from .tracer import cast
 
 
 @implements("einsum")
@@ -20,13 +21,13 @@ def _einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Array:
         c: n for a, term in zip(arrays, terms) for c, n in zip(term, a.shape, strict=True) if n != 1
     }
     pairs = [
-        _without_repeats(np.broadcast_to(a, [sizes.get(c, 1) for c in term]), term)
+        _without_repeats(np.broadcast_to(widened(a), [sizes.get(c, 1) for c in term]), term)
         for a, term in zip(arrays, terms, strict=True)
     ]
     a, left = pairs[0]
     for i in range(1, len(terms)):
         a, left = _contract(a, left, *pairs[i], result + "".join(terms[i + 1 :]))
-    return _arranged(a, left, result)
+    return cast(_arranged(a, left, result), arrays[0].dtype)  # sums do not widen here
 
 
 def _parsed(subscripts: str, ranks: list[int]) -> tuple[list[str], str]:

@@ -1,7 +1,8 @@
 """What a trace records: operations on the arrays of one member."""
 
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,10 @@ class Node(NamedTuple):
     shape: Shape
     dtype: np.dtype
 
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
 
 INPUTS = ("array", "number", "table", "sparse")
 """Operations that stand for argument number `attr` of the graph."""
@@ -32,6 +37,8 @@ class Graph:
     def __init__(self, nodes: Sequence[Node], outputs: Sequence[int]) -> None:
         self.nodes, self.outputs = tuple(nodes), tuple(outputs)
         self._hash = hash((self.nodes, self.outputs))
+        self.plans: dict[Any, Any] = {}
+        """What the interpreter has worked out, which so lives no longer than the graph."""
 
     def __hash__(self) -> int:
         return self._hash
@@ -58,18 +65,39 @@ class Graph:
         nodes = [node._replace(args=tuple(moved[i] for i in node.args)) for node in nodes]
         return Graph(nodes, [moved[i] for i in outputs])
 
+    def given(self, positions: Sequence[int], first: int) -> "Graph":
+        """With these nodes as further arguments, numbered from `first`. Nothing is pruned."""
+        nodes = list(self.nodes)
+        for number, i in enumerate(positions, first):
+            kind = "sparse" if nodes[i].op == "sparse_form" else "array"
+            nodes[i] = Node(kind, (), number, nodes[i].shape, nodes[i].dtype)
+        return Graph(nodes, self.outputs)
+
+    def reached_from(self, arguments: Container[int]) -> list[bool]:
+        """For each node, whether it depends on an argument with one of these numbers."""
+        found: list[bool] = []
+        for op, args, attr, *_ in self.nodes:
+            found.append(attr in arguments if op in INPUTS else any(found[i] for i in args))
+        return found
+
+    @functools.cached_property
+    def nbytes(self) -> int:
+        """Of all its values, for one member."""
+        return sum(node.nbytes for node in self.nodes)
+
     @functools.cached_property
     def last_uses(self) -> list[list[int]]:
         """For each node, the values that nothing reads after it."""
         last = {i: position for position, node in enumerate(self.nodes) for i in node.args}
         uses: list[list[int]] = [[] for _ in self.nodes]
-        for i, position in last.items():
-            if i not in self.outputs:
-                uses[position].append(i)
+        for i in last.keys() - self.outputs:
+            uses[last[i]].append(i)
         return uses
 
 
 def _inner_graphs(node: Node) -> tuple[Graph, ...]:
+    if node.op == "map":
+        return (node.attr,)
     return node.attr[:1] if node.op in ("loop", "branch") else ()
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Array, device_of, namespace, real_dtype, to_host
 from .calls import primitive
-from .tracer import FUNCTIONS, StandIn, cast, reshaped
+from .tracer import FUNCTIONS, StandIn, cast, elementwise, reshaped
 
 
 def _hits(index: StandIn, length: int, rank: int) -> StandIn:
@@ -106,7 +106,7 @@ def _gathered(a: Array, given: list[Any]) -> Array:
     rows = take(reshaped(a, (math.prod(sides), *rest)), reshaped(index, (index.size,)))
     if inside is not True:
         one = real_dtype(a.dtype).type(1)
-        rows = rows * np.where(inside, one, one * math.nan)
+        rows = rows * elementwise("where", inside, one, one * math.nan)
     place = axes[0] if together else 0
     return np.moveaxis(
         rows.reshape(index.shape + rest), range(index.ndim), range(place, place + index.ndim)

@@ -1,15 +1,19 @@
 """Runs a graph without loops on a batch of arrays, or records it again in another trace."""
 
+import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, device_of, namespace, to_device
+from ..arrays import CPU, Array, device_of, is_dense, namespace, to_device
 from .fusion import fused
 from .graph import INPUTS, Graph, Node, stored_array
 from .operations import ELEMENTWISE, OPERATIONS
 from .tracer import StandIn, Trace
+
+# Bytes of the largest value of the members that run together, and of all that are held at once.
+_CPU_BUDGET, _GPU_BUDGET = (2**22, 2**27), (2**28, 2**30)
 
 
 @fused
@@ -23,7 +27,67 @@ def evaluate(graph: Graph, arguments: Sequence[Any]) -> tuple[Array, ...]:
     """Results that all members share keep a batch axis of length 1."""
     if isinstance(arguments[0], StandIn):
         return replay(graph, arguments, arguments[0].trace)
-    device = device_of(arguments[0])
+    device, members = device_of(arguments[0]), len(arguments[0])
+    budget = _CPU_BUDGET if device == CPU else _GPU_BUDGET
+    if members > 1 and members * graph.nbytes > budget[0]:
+        own = frozenset(i for i, a in enumerate(arguments) if is_dense(a) and len(a) > 1)
+        if (plan := graph.plans.get(key := (own, len(arguments)))) is None:
+            plan = graph.plans[key] = _plan(graph, *key)
+        size = max(1, min(budget[0] // plan.largest, budget[1] // plan.peak))
+        if size < members:
+            return _in_parts(plan, arguments, own, size)
+    return tuple([_as_array(a, device) for a in _values(graph, arguments, device)])
+
+
+class _Plan(NamedTuple):
+    """A graph in two halves, and the bytes that the second needs for each member."""
+
+    common: Graph
+    """What no member has for itself. Its results are further arguments of `each`."""
+    each: Graph
+    differs: list[bool]
+    """For each result, whether members have their own."""
+    largest: int
+    peak: int
+
+
+def _plan(graph: Graph, own: frozenset[int], count: int) -> _Plan:
+    nodes, differs = graph.nodes, graph.reached_from(own)
+    read = {i for node, mine in zip(nodes, differs) if mine for i in node.args}
+    common = [i for i in sorted({*read, *graph.outputs}) if not differs[i]]
+    sizes, held, peak = [], 0, 1
+    for node, mine, spent in zip(nodes, differs, graph.last_uses):
+        size = 0 if not mine or node.op in (*INPUTS, "transpose", "slice") else node.nbytes
+        if mine and node.op in ("call", "map"):  # they may copy a shared operand for each member
+            size = max(nodes[i].nbytes for i in node.args)
+        sizes.append(size)
+        peak = max(peak, held := held + size)
+        held -= sum(sizes[i] for i in spent)
+    each = graph.given(common, count).pruned(graph.outputs)
+    outputs = [differs[i] for i in graph.outputs]
+    return _Plan(graph.pruned(common), each, outputs, max(1, *sizes), peak)
+
+
+def _in_parts(plan: _Plan, arguments: Sequence[Any], own: frozenset[int], size: int) -> tuple:
+    device, members = device_of(arguments[0]), len(arguments[0])
+    common = _values(plan.common, arguments, device)
+    results: list[Array] = []
+    for start in range(0, members, size):
+        span = slice(start, start + size)
+        part = [a[span] if i in own else a for i, a in enumerate(arguments)]
+        values = _values(plan.each, [*part, *common], device)
+        results = results or [
+            namespace(device).empty((members, *a.shape[1:]), a.dtype)
+            if differs
+            else _as_array(a, device)
+            for a, differs in zip(values, plan.differs)
+        ]
+        for whole, a in itertools.compress(zip(results, values), plan.differs):
+            whole[span] = a
+    return tuple(results)
+
+
+def _values(graph: Graph, arguments: Sequence[Any], device: int) -> list[Any]:
     values: list[Any] = []
     for node, spent in zip(graph.nodes, graph.last_uses):
         if node.op in INPUTS:
@@ -32,7 +96,7 @@ def evaluate(graph: Graph, arguments: Sequence[Any]) -> tuple[Array, ...]:
             values.append(_run(node, [values[i] for i in node.args], device))
         for i in spent:
             values[i] = None
-    return tuple(_as_array(values[i], device) for i in graph.outputs)
+    return [values[i] for i in graph.outputs]
 
 
 def _run(node: Node, operands: list[Any], device: int) -> Any:

@@ -68,8 +68,14 @@ def sparse_product(matrix: Any, x: Array) -> Array:
     return product.reshape(-1, members, columns).transpose(1, 0, 2)
 
 
+def _sparse_matmul(node: Any, matrix: Any, x: Array) -> Array:
+    return sparse_product(matrix.value, x).astype(node.dtype, copy=False)
+
+
 def _sparse_form(node: Any, matrix: Any) -> Any:
     a = matrix.value
+    if node.attr == "hermitian":  # its sums must round no more than the products do
+        a = a.astype(np.promote_types(a.dtype, real_dtype(node.dtype)))
     other = a.T if node.attr == "transpose" else a.T.conj()
     return type(matrix)((0.5 * (a + other) if node.attr == "hermitian" else other).tocsr())
 
@@ -116,7 +122,7 @@ OPERATIONS: dict[str, Operation] = {
     "max": _reduction("max"),
     "inner": Operation(lambda *_: (), lambda node, u, v: inner_product(u, v)),
     "matmul": Operation(_matmul_shape, lambda node, a, b: a @ b),
-    "sparse_matmul": Operation(_matmul_shape, lambda node, a, x: sparse_product(a.value, x)),
+    "sparse_matmul": Operation(_matmul_shape, _sparse_matmul),
     "sparse_form": Operation(lambda _, a: a[::-1], _sparse_form),
     "transpose": Operation(
         lambda axes, a: tuple(a[axis] for axis in axes),

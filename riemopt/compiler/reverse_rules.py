@@ -12,17 +12,19 @@ import numpy as np
 
 from ..arrays import Array
 from .indexing import add_at
-from .simplify import NORM
+from .numpy_api import GUARD
+from .simplify import is_length
 from .tracer import cast, reshaped
 
 Rule = Callable[..., Any]
 
 
 class Masked(NamedTuple):
-    """A cotangent that counts as 0 outside of the mask, even if it is NaN there."""
+    """A cotangent that counts as 0 where the mask is false, even if it is NaN there."""
 
-    mask: Array | None
+    mask: Array
     value: Array
+    is_guard: bool = False
 
 
 def _nonzero(length: Array) -> Array:
@@ -30,12 +32,8 @@ def _nonzero(length: Array) -> Array:
     return np.where(length == 0, math.inf, length)
 
 
-def _is_length(a: Array) -> bool:
-    return a.node.op in ("absolute", "hypot") or (a.node.op, a.node.attr) == ("sqrt", NORM)
-
-
 def _power_base(g: Array, y: Array, a: Array, b: Array) -> Array:
-    return g * (b * (y / _nonzero(a) if _is_length(a) else a ** np.where(b == 0, 0, b - 1)))
+    return g * (b * (y / _nonzero(a) if is_length(a) else a ** np.where(b == 0, 0, b - 1)))
 
 
 def _taken(g: Array, chosen: Array, tie: Array) -> Masked:
@@ -53,7 +51,7 @@ _HOLOMORPHIC: dict[str, tuple[Rule, ...]] = {
     "multiply": (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a),
     "divide": (lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b * y)),
     "power": (_power_base, lambda g, y, a, b: g * y * np.log(np.where(a == 0, 1, a))),
-    "sqrt": (lambda g, y, a: 0.5 * g / (_nonzero(y) if _is_length(y) else y),),
+    "sqrt": (lambda g, y, a: 0.5 * g / (_nonzero(y) if is_length(y) else y),),
     "exp": (lambda g, y, a: g * y,),
     "expm1": (lambda g, y, a: g * np.exp(a),),
     "log": (lambda g, y, a: g / a,),
@@ -107,19 +105,24 @@ ELEMENTWISE_RULES: dict[str, tuple[Rule | None, ...]] = {
             lambda g, y, a, b: _taken(g, b == y, a == b),
         ),
     ),
-    "where": (None, lambda g, y, c, *_: Masked(c, g), lambda g, y, c, *_: Masked(~c, g)),
+    "where": (
+        None,
+        lambda g, y, c, *_: Masked(c, g, y.node.attr == GUARD),
+        lambda g, y, c, *_: Masked(~c, g, y.node.attr == GUARD),
+    ),
 }
 """One rule for each operand. The caller sums over the axes that the operand was broadcast along."""
 
 
-def _kept(g: Array, y: Array, a: Array) -> Array:
+def kept(g: Array, y: Array, a: Array) -> Array:
     """A reduction's result or cotangent, with the reduced axes back as axes of length 1."""
-    return reshaped(g, tuple(1 if i in y.node.attr else n for i, n in enumerate(a.shape)))
+    sides = iter(g.shape)
+    return reshaped(g, tuple(1 if i in y.node.attr else next(sides) for i in range(a.ndim)))
 
 
 def _max(_: int, g: Array, y: Array, a: Array) -> Masked:
-    hits = a == _kept(y, y, a)
-    share = _kept(g / cast(hits, a.dtype).sum(y.node.attr), y, a)
+    hits = a == kept(y, y, a)
+    share = kept(g / cast(hits, a.dtype).sum(y.node.attr), y, a)
     return Masked(hits, np.broadcast_to(share, a.shape))
 
 
@@ -153,7 +156,7 @@ def _concatenate(i: int, g: Array, y: Array, *parts: Array) -> Array:
 
 
 OTHER_RULES: dict[str, Rule] = {
-    "sum": lambda i, g, y, a: np.broadcast_to(_kept(g, y, a), a.shape),
+    "sum": lambda i, g, y, a: np.broadcast_to(kept(g, y, a), a.shape),
     "max": _max,
     "inner": lambda i, g, y, *pair: g * pair[1 - i],
     "matmul": _matmul,

@@ -2,12 +2,14 @@
 
 import functools
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
 
-from ..arrays import Array, Shape, is_cupy
+from ..arrays import Array, Shape, is_cupy, is_sparse
+from .captures import Captures
 from .graph import BARE, Graph, Node
 from .operations import ELEMENTWISE, OPERATIONS
 
@@ -20,6 +22,8 @@ _METHODS = """
 """.split()
 _NUMBERS = (float, int, complex, np.generic)
 
+SPARSE_REFUSAL = "it uses a sparse matrix other than in a product with `@`"
+
 
 class Untraceable(BaseException):
     """Code needs the values behind a stand-in. Not an `Exception`, so that no `try` hides it."""
@@ -28,18 +32,17 @@ class Untraceable(BaseException):
 class Trace:
     """A graph under construction.
 
-    With `capture`, numbers and arrays that the code brings along become further arguments of the
-    graph, collected in `captured`. Without it they are written into the graph. A `symbolic`
+    With `captures`, numbers and arrays that the code brings along become further arguments of the
+    graph, collected there. Without it they are written into the graph. A `symbolic`
     trace records a primitive as one step, and has no loops.
     """
 
-    def __init__(self, capture: bool = False, symbolic: bool = False) -> None:
-        self.capture, self.symbolic = capture, symbolic
+    def __init__(self, captures: Captures | None = None, symbolic: bool = False) -> None:
+        self.captures, self.symbolic = captures, symbolic
         self.nodes: list[Node] = []
-        self.captured: list[Array] = []
         self.refusal: Untraceable | None = None
         self._positions: dict[tuple, int] = {}
-        self._captured_by_id: dict[int, int] = {}
+        self._bare: list[bool] = []
         self.argument_count = 0
 
     def add(self, op: str, args: tuple[int, ...], attr: Any, shape: Shape, dtype: Any) -> "StandIn":
@@ -53,6 +56,15 @@ class Trace:
     def at(self, position: int) -> "StandIn":
         return StandIn(self, position, *self.nodes[position][3:])
 
+    def is_bare(self, position: int) -> bool:
+        """Whether the node is a number, or made from numbers alone, and so has no batch axis."""
+        node, bare = self.nodes[position], self._bare
+        if node.shape or node.op not in ELEMENTWISE:
+            return node.op in BARE
+        for op, args, *_ in self.nodes[len(bare) : position + 1]:
+            bare.append(op in BARE or (op in ELEMENTWISE and all(bare[i] for i in args)))
+        return bare[position]
+
     def record(
         self, op: str, operands: Sequence["StandIn"], attr: Any = None, dtype: Any = None
     ) -> "StandIn":
@@ -65,12 +77,12 @@ class Trace:
         return self.add(kind, (), self.argument_count - 1, shape, dtype).aliased()
 
     def number(self, value: Any, dtype: np.dtype) -> "StandIn":
-        if not self.capture:
+        if self.captures is None:
             return self.add("literal", (), dtype.type(value).tobytes(), (), dtype)
-        self.captured.append(dtype.type(value))
+        self.captures.values.append(dtype.type(value))
         return self.argument("number", (), dtype)
 
-    def lift(self, value: Any) -> "StandIn":
+    def lift(self, value: Any, is_shared: bool = False) -> "StandIn":
         """A stand-in for any operand, taken as an array."""
         if isinstance(value, StandIn):
             if value.trace is not self:
@@ -79,14 +91,18 @@ class Trace:
         if isinstance(value, (*_NUMBERS, list, tuple)):
             value = np.asarray(value)
         if not (type(value) in (np.ndarray, np.memmap) or is_cupy(value)):
-            self.refuse(f"it uses a {type(value).__name__} that does not come through `shared`")
-        if not self.capture:
+            self.refuse(_advice(value))
+        if self.captures is None:
             return self.add("constant", (), value.tobytes(), value.shape, value.dtype)
-        if id(value) not in self._captured_by_id:
-            self.captured.append(value)
-            argument = self.argument("array", value.shape, value.dtype)
-            self._captured_by_id[id(value)] = argument.position
-        return StandIn(self, self._captured_by_id[id(value)], value.shape, value.dtype).aliased()
+        return self.capture("array", value, is_shared)
+
+    def capture(self, kind: str, value: Any, is_shared: bool = False) -> "StandIn":
+        """An argument for an array or a sparse matrix: a new one if it is new or has changed."""
+        assert self.captures is not None
+        if (position := self.captures.position_of(value)) is None:
+            position = self.argument(kind, value.shape, value.dtype).position
+            self.captures.add(value, position, is_shared)
+        return StandIn(self, position, value.shape, value.dtype).aliased()
 
     def refuse(self, reason: str) -> NoReturn:
         self.refusal = Untraceable(reason)  # kept, since a bare `except:` would swallow it
@@ -97,6 +113,12 @@ class Trace:
             raise self.refusal
         positions = [self.lift(a).position for a in outputs]
         return Graph(self.nodes, positions)
+
+
+def _advice(value: Any) -> str:
+    if is_sparse(value):
+        return SPARSE_REFUSAL
+    return f"it uses a {type(value).__name__}; convert that with np.asarray outside of the callback"
 
 
 def trace_of(operands: Sequence[Any]) -> Trace:
@@ -123,7 +145,7 @@ def _elementwise_types(name: str, *operands: tuple) -> tuple[Shape, tuple[np.dty
     return shape, getattr(np, name).resolve_dtypes((*kinds, None))
 
 
-def elementwise(name: str, *operands: Any) -> "StandIn":
+def elementwise(name: str, *operands: Any, attr: Any = None) -> "StandIn":
     """Record a ufunc or `where`, with NumPy's casts and its alignment of ranks spelled out."""
     trace = trace_of(operands)
     given, args = [], []
@@ -142,7 +164,12 @@ def elementwise(name: str, *operands: Any) -> "StandIn":
         elif len(a.shape) < len(shape) and not a.is_bare:
             a = with_rank(a, len(shape))
         args.append((a if a.dtype is dtype else cast(a, dtype)).position)
-    return trace.add(name, tuple(args), None, shape, dtypes[-1])
+    return trace.add(name, tuple(args), attr, shape, dtypes[-1])
+
+
+def is_precise(a: Array) -> bool:
+    """Whether it has single or double precision. Algebra on other dtypes may wrap or overflow."""
+    return a.dtype.char in "fdFD"
 
 
 def cast(a: "StandIn", dtype: np.dtype) -> "StandIn":
@@ -209,9 +236,7 @@ class StandIn:
 
     @property
     def is_bare(self) -> bool:
-        """Whether it is a number, or made from numbers alone, and so has no batch axis."""
-        op = self.node.op
-        return op in BARE or (op in ELEMENTWISE and all(a.is_bare for a in self.operands))
+        return self.trace.is_bare(self.position)
 
     @property
     def ndim(self) -> int:
@@ -261,9 +286,22 @@ class StandIn:
     def transpose(self, *axes: Any) -> "StandIn":
         return self._call("transpose", self, axes[0] if len(axes) == 1 else axes or None)
 
+    def __pow__(self, exponent: Any) -> "StandIn":
+        if self.dtype.kind == "b" and self.shape and type(exponent) is int and exponent == 2:
+            return FUNCTIONS["square"](self)  # as NumPy's operator does, in another dtype
+        return FUNCTIONS["power"](self, exponent)
+
     def __matmul__(self, other: Any) -> "StandIn":
         defers = getattr(other, "__array_ufunc__", ...) is None  # NumPy's own protocol
         return NotImplemented if defers else FUNCTIONS["matmul"](self, other)
+
+    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
+        caller = sys._getframe(1)
+        if caller.f_globals.get("__name__", "").startswith("scipy.sparse."):
+            if caller.f_code.co_name.endswith("mul_dispatch"):
+                return np.array(None)  # for this, SciPy leaves the product to `__rmatmul__`
+            self.trace.refuse(SPARSE_REFUSAL)
+        self.trace.refuse("it converts to a real array, as np.array does and np.stack does not")
 
     def flatten(self) -> "StandIn":
         return self.copy().ravel()
@@ -283,8 +321,7 @@ class StandIn:
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
     __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
-    __pow__, __rpow__ = _operator("power"), _operator("power", True)
-    __rmatmul__ = _operator("matmul", True)
+    __rpow__, __rmatmul__ = _operator("power", True), _operator("matmul", True)
     __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
     __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
     __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
@@ -294,6 +331,5 @@ class StandIn:
 
     __bool__ = _refused("it branches on a value")
     __float__ = __int__ = __complex__ = __index__ = _refused("it converts a value to a number")
-    __array__ = _refused("it converts to a real array, as np.array does and np.stack does not")
     __setitem__ = _refused("it assigns to entries of an array")
     __hash__ = _refused("it hashes a value")

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from ..compiler import StandIn, over_stacks
-from ..compiler.numpy_api import implements, lifted
+from ..compiler.numpy_api import floats, implements, lifted
+from ..compiler.tracer import trace_of
 from .cholesky import cholesky_pair
 from .eigen import eigh_of_lower
 from .elimination import small_determinant
@@ -19,7 +20,9 @@ _Svd = type(np.linalg.svd(np.eye(1)))
 
 
 def _floats(a: StandIn) -> StandIn:
-    return a if a.dtype.kind in "fc" else a.astype(float)
+    if a.dtype.char == "e":
+        raise TypeError("numpy.linalg takes no float16")
+    return floats(a)
 
 
 def _square(a: StandIn) -> StandIn:
@@ -30,9 +33,9 @@ def _square(a: StandIn) -> StandIn:
 
 @implements("linalg.solve")
 def _solve(matrix: Any, right: Any) -> StandIn:
-    a, b = lifted((matrix, right))
+    a, b = lifted([_floats(trace_of((matrix, right)).lift(x)) for x in (matrix, right)])
     a = _square(a)
-    columns = (b[:, None] if b.ndim == 1 else b).astype(a.dtype)
+    columns = b[:, None] if b.ndim == 1 else b
     if columns.shape[-2] != a.shape[-1]:
         raise ValueError(f"solve: shapes {a.shape} and {b.shape} do not match")
     x = over_stacks(solve, (2, 2), a, columns)
