@@ -41,7 +41,7 @@ class Callbacks:
     """The callbacks that one solve needs."""
 
     def __init__(self, problem: Problem, second_order: bool) -> None:
-        self.problem = problem
+        self.problem = problem._for_one_solve()
         self.second_order = second_order
         gradient, hessian = (
             tuple(name for name in names if getattr(problem, name) is not None)

@@ -89,12 +89,11 @@ def test_jax_compiles_nothing_for_new_values_of_a_closed_over_array(caplog):
         assert ("Finished XLA compilation" in caplog.text) == compiles
 
 
-def test_a_problem_for_one_solve_traces_its_jax_cost_once():
+def test_a_solve_traces_its_jax_cost_once_for_each_derivative():
     pytest.importorskip("jax")
     calls = []
-    problem = ro.Problem.from_jax(ro.Euclidean(2), lambda x: calls.append(1) or (x**2).sum())
-    cost = problem._for_one_solve().cost
-    assert [cost(np.ones((n, 2))).tolist() for n in (1, 2)] == [[2], [2, 2]] and len(calls) == 1
+    problem = ro.Problem.from_jax(ro.Euclidean(2), lambda x: calls.append(1) or (x**4 - x).sum())
+    assert ro.minimize(problem, np.array([3.0, 5])).iterations > 5 and len(calls) == 3
 
 
 def gap(x, target):
