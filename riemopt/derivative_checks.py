@@ -20,7 +20,7 @@ from .driver.starts import draw_seed
 from .linalg.basics import norm, scaled
 from .plotting import plot_taylor_errors
 from .problem import Problem
-from .solvers.differences import nearby
+from .solvers.hessian import Hessian, times
 from .trees import copied
 
 if TYPE_CHECKING:
@@ -141,14 +141,11 @@ class _Curve:
         return to_host(self.objective.cost_and_egrad(y)[0] - self._cost)
 
     def hessian(self, v: Array) -> Array:
-        m, x, objective = self._manifold, self.x, self.objective
-        if objective.hessian_source == "differences":
-            near = nearby(m, x, v)
-            return near.hessian(m, x, self.grad, objective.egrad(near.x))
-        answer = copied(objective.given_hessian(x, v))
-        return (
-            answer if objective.hessian_source == "hess" else m._hessian(x, self._bend, answer, v)
-        )
+        source, unit = self.objective.hessian_source, np.ones_like(self._cost)
+        if source == "hess":  # not projected, so that it can be seen not to be tangent
+            return copied(self.objective.given_hessian(self.x, v))
+        hessian = Hessian(self._manifold, source, self.x, self.grad, self._bend, unit)
+        return copied(times(hessian, self.objective, v))
 
     def is_tangent(self, w: Array, tolerance: float) -> np.ndarray:
         """At a critical point w is all rounding, which is measured by how the cost varies."""

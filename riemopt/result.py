@@ -44,6 +44,17 @@ _WORDS = {
     Status.NONFINITE: "non-finite",
     Status.STOPPED: "stopped",
 }
+_CAUSES = {
+    Status.STALLED: (
+        "A stall comes from a kink in the cost (abs, max), a cost that depends on the basis of a "
+        "subspace, or a wrong gradient: try check_gradient(problem)"
+    ),
+    Status.MAX_ITERATIONS: (
+        "Iterations run out if the cost has a kink or no minimum, or is very ill-conditioned: "
+        "minimize(problem, result) goes on"
+    ),
+    Status.ROUNDING_LIMIT: "The dtype has too few digits to show the accuracy asked for",
+}
 _EXECUTIONS = {
     "compiled": "as one kernel",
     "arrays": "on arrays",
@@ -111,6 +122,14 @@ class Result:
         length = int(np.max(to_host(part.iterations), initial=0)) + 1
         return part.with_fields(history=History(*(a[..., :length] for a in part.history)))
 
+    def __len__(self) -> int:
+        if not np.ndim(self.cost):
+            raise TypeError("the result is that of a single problem, and has no members to count")
+        return len(self.cost)
+
+    def __bool__(self) -> bool:
+        return True  # as for any object, whatever its length
+
     def save(self, path: str | os.PathLike) -> None:
         """Write one `.npz` file at exactly this path, replacing any older one atomically."""
         arrays = {name: getattr(self, name) for name in (*_ARRAYS[1:], *_SETTINGS)}
@@ -147,9 +166,10 @@ class Result:
         span = f"{least} to {most} iterations (median {np.median(iterations):g})"
         span = span if least < most else f"{most} iteration{'s' * int(most != 1)}"
         seconds = f"{self.time:.2f} s" if self.time >= 1 else f"{1000 * self.time:.3g} ms"
-        advice = ". A stall often means a wrong gradient: try check_gradient(problem)"
-        text = f"{outcomes}; {span} in {seconds}, {_EXECUTIONS[self.execution]}"
-        return text + advice * (Status.STALLED in statuses)
+        costs, norms = np.ravel(to_host(self.cost)), np.ravel(to_host(self.grad_norm))
+        values = f"cost {_span(costs, 7)}, gradient norm {_span(norms, 2)}"
+        text = f"{outcomes}; {values}; {span} in {seconds}, {_EXECUTIONS[self.execution]}"
+        return ". ".join([text, *_likely_causes(statuses, costs)])
 
 
 class Interrupted(KeyboardInterrupt):
@@ -183,3 +203,15 @@ def _outcome(status: Status, statuses: np.ndarray) -> str:
         len(members) > _MEMBERS_NAMED
     )
     return f"{text} (member{'s' * (len(members) > 1)} {named})"
+
+
+def _span(values: np.ndarray, digits: int) -> str:
+    ends = (f"{end.reduce(values):.{digits}g}" for end in (np.fmin, np.fmax))
+    return " to ".join(dict.fromkeys(ends))
+
+
+def _likely_causes(statuses: np.ndarray, costs: np.ndarray) -> list[str]:
+    failed = np.isin(statuses, [Status.STALLED, Status.MAX_ITERATIONS, Status.ROUNDING_LIMIT])
+    runaway = failed & (costs < -(np.finfo(costs.dtype).max ** 0.25))
+    causes = [_CAUSES[code] for code in _CAUSES if (statuses[~runaway] == code).any()]
+    return ["A cost this far below 0 is likely to have no minimum"] * bool(runaway.any()) + causes

@@ -73,7 +73,9 @@ def test_counts_are_true_and_finished_members_are_dropped(solver, rng, send, dev
     seen = np.zeros((3, 16), int)
     result = ro.minimize(counting(*send(a, b, np.arange(16)), seen), send(x0), solver)
     assert [to_host(n).tolist() for n in result.evaluations] == seen.tolist()
-    assert seen[2].any() == solver.second_order
+    without_check = np.zeros((3, 16), int)
+    ro.minimize(counting(*send(a, b, np.arange(16)), without_check), send(x0), solver, gtol=1e-6)
+    assert seen[2].all() and without_check[2].any() == solver.second_order
     if device == "cpu":
         needed = ro.minimize(fit(a, b), x0, solver).evaluations.cost
         assert np.delete(seen[0], 5).max() == np.delete(needed, 5).max() < needed[5] == seen[0, 5]

@@ -19,7 +19,7 @@ OTHERS = [
     ro.Sphere(1),
     ro.Power(ro.Sphere(3), 2),
 ]
-ENTRIES = [-1]
+ENTRIES = [0, 1, -1]
 
 
 @pytest.mark.parametrize("m", SPHERES + OTHERS + PLAIN + COMPOSITE, ids=str)
@@ -28,7 +28,8 @@ def test_no_map_makes_a_finite_answer_of_a_non_finite_point(m, send):
     x = m.random_point(len(cases) + 1, rng=0)
     pair = (x, m.retract(x, 0.1 * m.random_tangent(x, rng=1)))
     for member, (which, entry, value) in enumerate(cases):
-        leaves(pair[which])[0][member].flat[entry] = value
+        part = leaves(pair[which])[0][member]
+        part.flat[entry % part.size] = value
     pair = map_leaves(send, pair)
     assert (m.contains(pair[0]) & m.contains(pair[1])).tolist() == [False] * len(cases) + [True]
     for method in (m.dist, m.log, m.inverse_retract):

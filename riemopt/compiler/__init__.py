@@ -4,10 +4,12 @@ from . import composites, einsum, indexing  # noqa: F401  (they fill the table o
 from .calls import like_first, over_stacks, primitive
 from .control import Probe, constant_like, for_each_entry, for_loop, scatter, when, while_loop
 from .fusion import compiling, fused
+from .halting import Halt
 from .packing import Opaque, Table
 from .tracer import StandIn
 
 __all__ = [
+    "Halt",
     "Opaque",
     "Probe",
     "StandIn",

@@ -25,6 +25,7 @@ from ..trees import (
     take,
     unflatten,
 )
+from . import halting
 from .fusion import call_fused, packed, trace_function
 from .packing import unpacked
 from .tracer import StandIn, trace_of
@@ -50,11 +51,16 @@ def while_loop(
     state: Tree,
     *fixed: Tree,
     probe: Probe | None = None,
+    timed: bool = False,
+    interruptible: bool = False,
 ) -> Tree:
     """For each member, `state = body(state, *fixed)` while `going(state, *fixed)`.
 
     With a probe, `body` also gets the question and its answer. If the answer cannot be compiled,
     everything between two answers is still one kernel.
+
+    On arrays and within a `Halt`, a `timed` loop ends early once the time is up, and an
+    `interruptible` one on Ctrl-C. Either returns the state after its last whole pass.
     """
     live = going(state, *fixed)
     if isinstance(live, StandIn):
@@ -62,16 +68,17 @@ def while_loop(
         return _record("loop", live, (graph,), state, (fixed, probe))
     loop = _Loop(state, live, fixed, probe)
     del state  # so that its memory is free after the first turn
+    halt = halting.present.get()
     try:
         while loop.has_live_members():
             heed_interrupt()
             loop.turn(going, body)
-    except KeyboardInterrupt as stop:
-        # The progress so far rides on the exception. A loop inside that has the same kind of state
-        # knows more than this one.
-        inner, own = getattr(stop, "state", None), unpacked(loop.state)
-        stop.state = loop.whole(inner if type(inner) is type(own) is not tuple else own)  # type: ignore[attr-defined]
-        raise
+            if timed and halt and halt.is_due:
+                break
+    except KeyboardInterrupt as interrupt:
+        if not (interruptible and halt):
+            raise
+        halt.interrupt = interrupt
     return loop.whole(unpacked(loop.state))
 
 

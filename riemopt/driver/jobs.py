@@ -20,6 +20,12 @@ from .watch import Progress, Watch
 _PATIENCE_SECONDS = 5.0
 """Small solves of one kind are compiled once they have taken about as long as compiling does."""
 
+_DOUBLE_DEFAULTS, _SINGLE_DEFAULTS = (1e-8, 1e-6), (1e-5, 1e-3)
+"""`Limits.candidacy` and `rtol`. The first decides, unless the condition number is over 100."""
+
+_CANDIDATE_SHARE = 0.1
+"""Of the user's `rtol`, so that most members pass when they are first examined."""
+
 _REMEMBERED = 1024
 _uncompiled: dict[Hashable, float] = {}
 
@@ -30,6 +36,7 @@ class Options(NamedTuple):
     solver: Solver
     gtol: float | None
     rtol: float | None
+    escape_saddles: bool
     max_iterations: int
     max_time: float | None
     copies: int
@@ -42,6 +49,11 @@ class Options(NamedTuple):
     compile: bool | None
     kernels: bool | None
     """Whether to build them where there can be any. None builds them once that would have paid."""
+
+    @property
+    def needs_hessian(self) -> bool:
+        gradient_decides = self.gtol is not None and self.rtol is None and not self.escape_saddles
+        return self.solver.second_order or not gradient_decides
 
 
 def run(
@@ -84,11 +96,12 @@ def solve_in_worker(recipe: Recipe, options: Options, compact: Shard) -> Result:
 
 def _limits(x0: Array, options: Options) -> Limits:
     gtol, rtol = options.gtol, options.rtol
-    default = gtol is None and rtol is None
+    default, candidacy = gtol is None and rtol is None, _CANDIDATE_SHARE * (rtol or 0)
     if default:
-        rtol = 1e-8 if epsilon(x0) < 1e-10 else 1e-5
+        candidacy, rtol = _DOUBLE_DEFAULTS if epsilon(x0) < 1e-10 else _SINGLE_DEFAULTS
     real, most = real_dtype(x0.dtype).type, np.int32(options.max_iterations)
-    return Limits(real(gtol or 0), real(rtol or 0), real(default), most, most)
+    tolerances = (real(gtol or 0), real(rtol or 0), real(candidacy))
+    return Limits(*tolerances, most, most, rtol is not None, default, options.escape_saddles)
 
 
 def _result(rounds: Run, copies: int) -> Result:

@@ -33,6 +33,7 @@ def minimize(
     *,
     gtol: float | None = None,
     rtol: float | None = None,
+    escape_saddles: bool | None = None,
     max_iterations: int = 1000,
     max_time: float | None = None,
     starts: int = 1,
@@ -51,11 +52,13 @@ def minimize(
             problem's `start`, else random points. Its dtype is the result's.
         solver: `GradientDescent()`, `ConjugateGradient()`, `LBFGS()` or `TrustRegion()`.
         gtol: stop at this gradient norm.
-        rtol: stop at a gradient norm of `rtol * ‖Hess[u]‖`, for a unit tangent u. Given both,
-            either suffices. Given neither, it is 1e-8 in double precision and 1e-5 in single.
+        rtol: stop when the estimated distance to the minimizer is this share of the size of x.
+            Given both, either suffices. Given neither, a member stops at a local minimum, as
+            closely as its dtype allows and whatever its units.
+        escape_saddles: whether a member that seems done looks for negative curvature, and goes on
+            along it. By default it does unless `gtol` is given.
         max_iterations: for each member.
-        max_time: seconds for the whole batch, not counting compiling. It is checked between
-            iterations.
+        max_time: seconds for the whole batch, not counting compiling.
         starts: solve each member from its start and `starts - 1` random ones, and keep the lowest
             finite cost.
         rng: a seed or a NumPy `Generator`, for random starts.
@@ -79,7 +82,12 @@ def minimize(
         solver,
         callback,
         {"gtol": gtol, "rtol": rtol, "max_time": max_time},
-        {"history": history, "progress": progress, "compile": compile},
+        {
+            "history": history,
+            "progress": progress,
+            "compile": compile,
+            "escape_saddles": escape_saddles,
+        },
     )
     max_iterations = min(whole_number("max_iterations", max_iterations, 0), _MOST_ITERATIONS)
     with contextlib.nullcontext() if compile is None else compiling(bool(compile)):
@@ -92,6 +100,7 @@ def minimize(
         solver=solver,
         gtol=gtol,
         rtol=rtol,
+        escape_saddles=gtol is None if escape_saddles is None else bool(escape_saddles),
         max_iterations=max_iterations,
         max_time=max_time,
         copies=copies,

@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from ..arrays import CPU, Array, device_of, is_dense, namespace, real_dtype, to_device, to_host
-from ..compiler import StandIn, Table, compiling
+from ..compiler import Halt, StandIn, Table, compiling
 from ..compiler.emitter import Unsupported
-from ..compiler.fusion import run_as_kernel
+from ..compiler.fusion import call_fused, run_as_kernel
 from ..compiler.packing import Arguments, unpacked
 from ..manifolds import Manifold
 from ..objective import Objective
 from ..result import History, Status
 from ..solvers import Solver
 from ..solvers.log import Log
+from ..solvers.refinement import as_refined, blank_memory, refine
 from ..solvers.run import advance, blank_state
-from ..solvers.state import FRESH, OFF_MANIFOLD, Limits, State
+from ..solvers.state import FRESH, HANDED_OVER, OFF_MANIFOLD, Limits, State
 from ..trees import copied, count_of, leaves, map_arrays, put, take
 from .inputs import Job
 from .progress import ProgressBar
@@ -44,6 +45,7 @@ class Run:
         preconditioned = objective.preconditioner is not None
         self._blank = _blank(solver, objective.manifold, job.x0.dtype, preconditioned, self.device)
         self._state: Any = None  # it may be packed
+        self._refinement: Any = None  # its memory, once a member needs it
         self._fields: dict[str, Any] = {}
         self._owned = False
         self._longest = 0
@@ -59,14 +61,16 @@ class Run:
             room = max(32, until, _HISTORY_ROOM // max(self._width, 1))
             until += watch.round_length(min(max(until, first), longest, room))
             until = min(until, int(limits.max_iterations))
-            standing = self._round(live, count, limits._replace(until=np.int32(until)), watch, bar)
+            limits = limits._replace(until=np.int32(until))
+            standing = self._round(live, count, limits, watch, bar)
             if standing >= _OFF:
                 raise self._off_manifold()
             self._longest = max(self._longest, standing % _LIVE)
             if standing < _LIVE:
                 break
+            self._refine(limits, watch)
             live = self._xp.flatnonzero(self._fields["status"] < 0)
-            if watch.is_active:
+            if watch.is_active and len(live):
                 live = self._watched(watch, until, live)
             count = len(live)
             bar.update(self.members - count, until)
@@ -113,15 +117,15 @@ class Run:
         self, live: Array | None, count: int, limits: Limits, watch: Watch, bar: ProgressBar
     ) -> int:
         """Advance the live members, and return the highest standing among them."""
-        log = Log(self._table(int(limits.until)), np.int64(self._width), self.job.indices)
-        size, objective = self._chunk_size(count), self.job.objective
-        chunk: Any = slice(None)
-        try:
+        log, objective = self._log(limits), self.job.objective
+        size = self._chunk_size(count)
+        with Halt(watch.is_late) as halt:
             if live is None and size == count:
                 self._state, standing = self._advanced(
                     self._blank, self.job.x0, objective, limits, log
                 )
                 self._fields = _fields(self._state)  # before waiting, while the GPU is busy
+                _heed(halt)
                 return int(standing)
             whole, highest, finished = self._owned_state(), 0, self.members - count
             for start in range(0, count, size):
@@ -129,6 +133,7 @@ class Run:
                 state, *rest = take((whole, objective, limits, log), chunk)
                 state, standing = self._advanced(state, state.point.x, *rest)
                 _put_whole(whole, chunk, unpacked(state))
+                _heed(halt)
                 highest = max(highest, int(standing))
                 finished += int(np.count_nonzero(to_host(state.status) >= 0))
                 bar.update(finished, int(limits.until))
@@ -136,12 +141,30 @@ class Run:
                     highest = max(highest, _LIVE * (start + size < count))
                     self._longest = max(self._longest, int(whole.iterations.max()))
                     break
-        except KeyboardInterrupt as stop:
-            if isinstance(partial := getattr(stop, "state", None), State):
-                _put_whole(self._owned_state(), chunk, partial)
-            raise
         self._fields = _fields(whole)
         return highest
+
+    def _refine(self, limits: Limits, watch: Watch) -> None:
+        """Advance the members that their solver has handed over."""
+        members = self._xp.flatnonzero(self._fields["status"] <= HANDED_OVER)
+        if not len(members):
+            return
+        owned, size = self._owned_state(), max(1, self._chunk_size(len(members)) // 2)
+        self._refinement = self._refinement or copied(blank_memory(owned))
+        whole, rest = as_refined(owned, self._refinement), (self.job.objective, self._log(limits))
+        with Halt(watch.is_late) as halt:
+            for start in range(0, len(members), size):
+                if watch.is_late():
+                    break
+                chunk = members[start : start + size]
+                refined = call_fused(_refine_from, *take((whole, limits, *rest), chunk))
+                _put_whole(whole, chunk, unpacked(refined))
+                _heed(halt)
+        self._fields = _fields(owned)
+        self._longest = max(self._longest, int(owned.iterations.max()))
+
+    def _log(self, limits: Limits) -> Log:
+        return Log(self._table(int(limits.until)), np.int64(self._width), self.job.indices)
 
     def _advanced(self, state: Any, x: Array, *rest: Any) -> tuple[Any, Array]:
         """The state after a round, and its highest standing."""
@@ -220,6 +243,11 @@ def _fields(state: Any) -> dict[str, Any]:
     }
 
 
+def _heed(halt: Halt) -> None:
+    if halt.interrupt:
+        raise halt.interrupt
+
+
 def _put_whole(state: State, chunk: Any, part: State) -> None:
     """Ctrl-C must not leave a member with the x of one iteration and the cost of another."""
     try:
@@ -237,11 +265,25 @@ def _advance_from(
     state: State, x: Array, solver: Solver, objective: Objective, limits: Limits, log: Log
 ) -> tuple[State, Array]:
     """With x apart from the state, the first round takes a blank state that is packed already."""
-    if isinstance(state.status, StandIn):
-        objective = objective._replace(manifold=objective.manifold._for_one_kernel())
-    state = advance(_with_x(state, x), solver, objective.prepared(x), limits, log)
+    state = _vetted(advance(_with_x(state, x), solver, _prepared(objective, x), limits, log))
     flags = np.where(state.status == OFF_MANIFOLD, _OFF, np.where(state.status < 0, _LIVE, 0))
     return state, flags + state.iterations
+
+
+def _refine_from(state: State, limits: Limits, objective: Objective, log: Log) -> State:
+    return _vetted(refine(state, _prepared(objective, state.point.x), limits, log))
+
+
+def _prepared(objective: Objective, x: Array) -> Objective:
+    if isinstance(leaves(x)[0], StandIn):
+        objective = objective._replace(manifold=objective.manifold._for_one_kernel())
+    return objective.prepared(x)
+
+
+def _vetted(state: State) -> State:
+    """A cost that depends on the basis of a subspace has no minimum on the manifold."""
+    wrong = state.gauge.depends_on_basis & (state.status == Status.CONVERGED.value)
+    return state._replace(status=np.where(wrong, Status.STALLED.value, state.status))
 
 
 @functools.lru_cache(maxsize=32)

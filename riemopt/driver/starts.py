@@ -13,11 +13,18 @@ from ..trees import Tree, leaves, map_arrays, rebuilt
 
 # Random numbers in a block of members. Each block has a seed of its own.
 _CPU_BLOCK_ENTRIES, _GPU_BLOCK_ENTRIES = 2**16, 2**22
+_MOST_MIRRORS = 6
 
 
 def count_copies(manifold: Manifold, starts: int, has_start: bool) -> int:
     """A solver cannot leave its component, so with no start given it gets one in each."""
-    return starts if has_start or not manifold._has_two_components else max(starts, 2)
+    return starts if has_start else max(starts, _count_components(manifold))
+
+
+def _count_components(manifold: Manifold) -> int:
+    """Where there are too many to try, two that differ in every factor stand for them."""
+    mirrors = len(manifold._mirrors)
+    return 2**mirrors if mirrors <= _MOST_MIRRORS else 2
 
 
 def draw_seed(rng: Any) -> int:
@@ -36,11 +43,20 @@ def starting_points(
             for i, slot in enumerate(leaves(form))
         ]
         drawn = batching.call(manifold, "_uniform_point", "x", rebuilt(form, noise))
-        if manifold._has_two_components and count > 1:
-            drawn[1] = drawn[0]
-            drawn[1, ..., 0] *= -1  # its first column
+        _mirror(manifold, leaves(drawn), min(count, _count_components(manifold)))
         parts.append(map_arrays(lambda a: a.reshape(count * len(members), *a.shape[2:]), drawn))
     return _joined(parts)
+
+
+def _mirror(manifold: Manifold, arrays: list[Array], count: int) -> None:
+    """Make the first copies mirror images of copy 0, each in another component."""
+    mirrors = manifold._mirrors
+    for copy in range(1, count):
+        for a in arrays:
+            a[copy] = a[0]
+        for bit, (part, index) in enumerate(mirrors):
+            if len(mirrors) > _MOST_MIRRORS or copy >> bit & 1:
+                arrays[part][(copy, slice(None), *index, ..., 0)] *= -1
 
 
 def _noise(slot: Any, members: range, count: int, key: tuple, dtype: Any, device: int) -> Array:

@@ -39,6 +39,14 @@ def lower(x: Array, v: Array) -> Array:
     return _congruent(adjoint(w), _congruent(w, v))
 
 
+def whiten(x: Array, v: Array) -> Array:
+    return _congruent(cholesky_pair(x)[1], v)
+
+
+def unwhiten(x: Array, a: Array) -> Array:
+    return _congruent(cholesky_pair(x)[0], a)
+
+
 def hessian(x: Array, bend: Array, ehess: Array, v: Array) -> Array:
     return hermitian_part(x @ (hermitian_part(ehess) @ x) + v @ bend)
 

@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,15 @@ from ..linalg import basics
 from ..slots import Slot
 from ..trees import Tree
 from . import batching
+
+
+class Mirror(NamedTuple):
+    """Negating the first column of this array of a point leads to another component."""
+
+    part: int = 0
+    """The array's place among those of the point."""
+    copy: tuple[int, ...] = ()
+    """The index within it, on a `Power`."""
 
 
 class Manifold(abc.ABC):
@@ -179,6 +188,26 @@ class Manifold(abc.ABC):
         """Roughly the same, at any scale."""
         return basics.largest(egrad)
 
+    def _rounding(self, x: Array) -> Array:
+        """How far rounding moves x, over eps, for each entry of `_whiten`'s arrays."""
+        return x
+
+    def _cost_rounding(self, x: Array, egrad: Array) -> Array | float:
+        """How much rounding x changes the cost, over eps."""
+        return basics.norm(x * egrad)
+
+    def _basis_slope(self, x: Array, egrad: Array) -> Array | float:
+        """How fast the cost changes among arrays that are the same point as x. It should not."""
+        return 0.0
+
+    def _whiten(self, x: Array, v: Array) -> Array:
+        """The adjoint of `_unwhiten`. At best, the plain norm of its result is the length of v."""
+        return v
+
+    def _unwhiten(self, x: Array, a: Array) -> Array:
+        """A linear map from all arrays of a tangent vector's shape onto the tangent space."""
+        return self._gradient(x, a)[0]
+
     def _room(self, x: Array) -> Array | float:
         """At most the distance from x to where the manifold ends."""
         return math.inf
@@ -187,10 +216,14 @@ class Manifold(abc.ABC):
         """`_retract` to first order, for a v as short as sqrt(eps)."""
         return x + v
 
+    def _nudged_back(self, x: Array, v: Array, y: Array, w: Array) -> Array:
+        """The tangent vector w at y = `_nudged(x, v)`, carried to x."""
+        return self._transport(y, x, w)
+
     @property
-    def _has_two_components(self) -> bool:
-        """If so, negating the first column of a point leads to the other."""
-        return False
+    def _mirrors(self) -> list[Mirror]:
+        """The ways to get from one connected component to another."""
+        return []
 
     def _length(self, x: Array) -> Array | float:
         """The distance that counts as large at x, which relative tolerances refer to."""

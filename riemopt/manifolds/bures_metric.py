@@ -27,6 +27,14 @@ def lower(x: Array, v: Array) -> Array:
     return 0.5 * lyapunov(x, hermitian_part(v))
 
 
+def whiten(x: Array, v: Array) -> Array:
+    return cholesky_pair(x)[0] @ lyapunov(x, v)
+
+
+def unwhiten(x: Array, a: Array) -> Array:
+    return 2 * hermitian_part(adjoint(cholesky_pair(x)[0]) @ a)
+
+
 def hessian(x: Array, bend: Array, ehess: Array, v: Array) -> Array:
     return 4 * hermitian_part(hermitian_part(ehess) @ x + (x @ lyapunov(x, v)) @ bend)
 

@@ -41,6 +41,9 @@ class Curved(Manifold):
     def _size(self, x: Array) -> Array:
         return self._norm(x, self._project(x, x * noise_like(x)))
 
+    def _rounding(self, x: Array) -> Array:
+        return self._whiten(x, self._project(x, x * noise_like(x)))
+
     def _gradient_size(self, x: Array, egrad: Array) -> Array:
         return self._norm(x, self._gradient(x, egrad * noise_like(x))[0])
 

@@ -17,6 +17,9 @@ from ..slots import Slot, shapes_of
 from ..trees import Parts, Tree
 from .base import Manifold
 
+_SVD_ULPS = 4
+"""Each step factors the point anew, which moves it further than one rounding does."""
+
 
 @dataclasses.dataclass(frozen=True)
 class FixedRank(Manifold):
@@ -67,7 +70,15 @@ class FixedRank(Manifold):
     def _length(self, x: Tree) -> Array:
         return norm(x[1])
 
-    _size = _length
+    def _size(self, x: Tree) -> Array:
+        return _SVD_ULPS * norm(x[1])
+
+    def _rounding(self, x: Tree) -> Tree:
+        u, s, vh = x
+        return Parts(a * (_SVD_ULPS * s[..., None, :]) for a in (eye_like(u), u, adjoint(vh)))
+
+    def _cost_rounding(self, x: Tree, egrad: Tree) -> Array:
+        return 0 * largest(x[1])
 
     def _room(self, x: Tree) -> Array:
         return 1 / largest(1 / x[1])

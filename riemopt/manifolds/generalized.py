@@ -7,6 +7,7 @@ import numpy as np
 
 from ..arrays import Array, Shape, epsilon
 from ..linalg.basics import adjoint, inner
+from .base import Mirror
 from .curved import Curved
 from .grassmann import Grassmann
 from .parameters import FixedMatrix, host_matrix
@@ -61,6 +62,10 @@ class _Generalized(Curved):
     def _reach(self) -> float:
         return self.plain._reach
 
+    @property
+    def _mirrors(self) -> list[Mirror]:
+        return self.plain._mirrors
+
     def _forth(self, a: Array) -> Array:
         return self.factor.like(a) @ a
 
@@ -82,6 +87,15 @@ class _Generalized(Curved):
 
     def _lower(self, x: Array, v: Array) -> Array:
         return adjoint(self.factor.like(v)) @ self._forth(v)
+
+    def _whiten(self, x: Array, v: Array) -> Array:
+        return self._forth(v)
+
+    def _unwhiten(self, x: Array, a: Array) -> Array:
+        return self._back(self.plain._project(self._forth(x), a))
+
+    def _basis_slope(self, x: Array, egrad: Array) -> Array:
+        return self.plain._basis_slope(x, egrad)
 
     def _hessian(self, x: Array, bend: Array, ehess: Array, v: Array) -> Array:
         plain = adjoint(self.inverse.like(x)) @ ehess

@@ -10,6 +10,7 @@ from ..linalg.polar_factors import polar_factor, polish
 from ..linalg.series import angle_over_sine, cos_and_sinc_of_root, has_turns_left
 from ..linalg.singular import angle_norm
 from .frames import RectangularFrames
+from .tall import slope_along_bases
 
 
 class Grassmann(RectangularFrames):
@@ -26,6 +27,9 @@ class Grassmann(RectangularFrames):
 
     def _normal_part(self, s: Array) -> Array:
         return s
+
+    def _basis_slope(self, x: Array, egrad: Array) -> Array:
+        return slope_along_bases(x, egrad)
 
     def _inverse_retract(self, x: Array, y: Array) -> Array:
         """The polar and QR retractions reach the same subspace, that of x + v = y (xᴴy)⁻¹."""

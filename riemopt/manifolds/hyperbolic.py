@@ -82,6 +82,12 @@ class PoincareBall(_Hyperbolic):
     def _lower(self, x: Array, v: Array) -> Array:
         return scaled((2 / _gap(x)) ** 2, v)
 
+    def _whiten(self, x: Array, v: Array) -> Array:
+        return scaled(2 / _gap(x), v)
+
+    def _unwhiten(self, x: Array, a: Array) -> Array:
+        return scaled(0.5 * _gap(x), a)
+
     def _hessian(self, x: Array, bend: Array, ehess: Array, v: Array) -> Array:
         half = 0.5 * _gap(x)
         turn = scaled(inner(x, bend), v) - scaled(inner(x, v), bend) - scaled(inner(v, bend), x)
@@ -134,6 +140,10 @@ def _time(space: Array) -> Array:
     return np.sqrt(1 + inner(space, space))
 
 
+def _on_upper_sheet(x: Array) -> Array:
+    return (x[..., 0] > 0) & (x[..., 0] < math.inf)
+
+
 class Hyperboloid(_Hyperbolic):
     """The vectors (t, s) of length n + 1 with t = sqrt(1 + ‖s‖²), with Minkowski's metric.
 
@@ -159,15 +169,19 @@ class Hyperboloid(_Hyperbolic):
         s = _space(x)
         return _joined(inner(s, a) / _time(s), np.broadcast_to(a, x.shape))
 
-    def _shrunk(self, x: Array, v: Array) -> Array:
+    def _whiten(self, x: Array, v: Array) -> Array:
         """v in an orthonormal frame: its part along s is divided by t."""
         s, v = _space(x), _space(v)
         t = _time(s)
         return v - scaled(inner(s, v) / (t * (t + 1)), s)
 
+    def _unwhiten(self, x: Array, a: Array) -> Array:
+        s = _space(x)
+        return self._project(x, a + scaled(inner(s, a) / (_time(s) + 1), s))
+
     def _inner(self, x: Array, u: Array, v: Array) -> Array:
-        left = self._shrunk(x, u)
-        return inner(left, left if v is u else self._shrunk(x, v))
+        left = self._whiten(x, u)
+        return inner(left, left if v is u else self._whiten(x, v))
 
     def _gradient(self, x: Array, egrad: Array) -> tuple[Array, Array]:
         bend = inner(x, egrad)
@@ -194,14 +208,14 @@ class Hyperboloid(_Hyperbolic):
         near, far = np.minimum(a, b), np.maximum(a, b)
         turn = chord - scaled(_over(gain, near, 0), np.where(spread(a < b, p), p, q))
         length = np.hypot(radial, 0.5 * np.sqrt(_over(near, far, 0)) * norm(turn))
-        return nan_unless((x[..., 0] > 0) & (y[..., 0] > 0), length)  # not on the lower sheet
+        return nan_unless(_on_upper_sheet(x) & _on_upper_sheet(y), length)
 
     def _quick_half_sinh(self, x: Array, y: Array) -> Array:
         """From cosh(d) - 1, for the members where that loses under three bits."""
         p, q = _space(x), _space(y)
         times = np.sqrt((1 + inner(p, p)) * (1 + inner(q, q)))
         excess = times - inner(p, q) - 1
-        fine = (8 * excess > times) & (x[..., 0] > 0) & (y[..., 0] > 0)
+        fine = (8 * excess > times) & _on_upper_sheet(x) & _on_upper_sheet(y)
         return when(~fine, _careful_half_sinh, np.sqrt(0.5 * excess), self, x, y)
 
     def _dist(self, x: Array, y: Array) -> Array:

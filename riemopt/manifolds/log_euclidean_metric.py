@@ -60,6 +60,14 @@ def lower(x: Array, v: Array) -> Array:
     return _chart(x).scaled_by(v, -2)
 
 
+def whiten(x: Array, v: Array) -> Array:
+    return _chart(x).scaled_by(v, -1)
+
+
+def unwhiten(x: Array, a: Array) -> Array:
+    return _chart(x).scaled_by(a, 1)
+
+
 def hessian(x: Array, bend: Array, ehess: Array, v: Array) -> Array:
     """The second derivative of exp is in the corner of the exponential of a block matrix."""
     chart, n = _chart(x), x.shape[-1]

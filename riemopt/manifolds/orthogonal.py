@@ -13,6 +13,7 @@ from ..linalg.elimination import unitary_determinant
 from ..linalg.logarithm import rotation_angle
 from ..linalg.polar_factors import polar_factor
 from ..linalg.singular import thin_svd
+from .base import Mirror
 from .groups import Group
 
 
@@ -23,8 +24,8 @@ class Orthogonal(Group):
     """
 
     @property
-    def _has_two_components(self) -> bool:
-        return True
+    def _mirrors(self) -> list[Mirror]:
+        return [Mirror()]
 
     @property
     def dim(self) -> int:
@@ -50,7 +51,7 @@ class SpecialOrthogonal(Orthogonal):
     The maps that move from x give NaN where it is a reflection.
     """
 
-    _has_two_components = False
+    _mirrors = Group._mirrors
     _exp, _retract = _of_rotations(Group._exp), _of_rotations(Group._retract)
     _log, _inverse_retract = _of_rotations(Group._log), _of_rotations(Group._inverse_retract)
     _dist = _of_rotations(Orthogonal._dist)

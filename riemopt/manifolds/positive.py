@@ -14,6 +14,8 @@ from .curved import Curved
 from .euclidean import checked_sides
 from .sphere import Sphere
 
+_LEAST_SHARE_OF_ROOT = 0.01
+
 
 def _is_positive(x: Array) -> Array:
     faults = (~((x > 0) & (x < math.inf))).astype(x.dtype)
@@ -69,6 +71,33 @@ class Positive(Curved):
 
     def _lower(self, x: Array, v: Array) -> Array:
         return v / x / x
+
+    def _whiten(self, x: Array, v: Array) -> Array:
+        return v / x
+
+    def _unwhiten(self, x: Array, a: Array) -> Array:
+        return x * a
+
+    def _repair(self, x: Array) -> Array:
+        """The gradient holds squares of the entries, so none may be too far below the largest."""
+        return np.maximum(x, spread(tiny(x) ** 0.4 * np.minimum(largest(x), 1), x))
+
+    def _step(self, x: Array, v: Array) -> Array:
+        """`exp`, but growing only as its second-order part does.
+
+        Near the boundary a cost is linear in x, so the quadratic model then holds for long steps.
+        """
+        rate = v / x
+        return _inside(
+            self._repair(x * np.where(rate > 0, 1 + rate * (1 + 0.5 * rate), np.exp(rate)))
+        )
+
+    def _nudged(self, x: Array, v: Array) -> Array:
+        """To second order, so that a tiny entry can be nudged by many times its size."""
+        return x + v * (1 + 0.5 * (v / x))
+
+    def _nudged_back(self, x: Array, v: Array, y: Array, w: Array) -> Array:
+        return w / y * (x / y) * (x + v)
 
     def _hessian(self, x: Array, bend: Array, ehess: Array, v: Array) -> Array:
         return x * (x * ehess) + bend * v
@@ -134,7 +163,7 @@ class Simplex(Curved):
         return np.where(_is_positive(x), largest(_total(x) - 1), math.inf)
 
     def _repair(self, x: Array) -> Array:
-        return x / _total(x)
+        return np.maximum(x / _total(x), tiny(x) ** 0.5)
 
     def _nearest_point(self, a: Array) -> Array:
         """Michelot's method (J. Optim. Theory Appl. 50, 1986). Entries that it cuts become eps."""
@@ -159,13 +188,37 @@ class Simplex(Curved):
     def _lower(self, x: Array, v: Array) -> Array:
         return v / x
 
+    def _whiten(self, x: Array, v: Array) -> Array:
+        return v / np.sqrt(x)
+
+    def _unwhiten(self, x: Array, a: Array) -> Array:
+        return self._project(x, np.sqrt(x) * a)
+
+    def _step(self, x: Array, v: Array) -> Array:
+        """Along the sphere of sqrt(x), on which a minimum on the boundary is an ordinary one.
+
+        An entry that would cross the boundary stops short of it. One that is as good as 0 beside
+        its step grows whatever the step's sign, as it does on the sphere.
+        """
+        root = 1 + 0.5 * (v / x)
+        root = np.maximum(np.maximum(root, -root - 1 / _LEAST_SHARE_OF_ROOT), _LEAST_SHARE_OF_ROOT)
+        return self._repair(x * root * root)
+
+    def _nudged(self, x: Array, v: Array) -> Array:
+        """On that sphere exactly, since even a nudge may be longer than an entry."""
+        root = 1 + 0.5 * (v / x)
+        return self._repair(x * root * root)
+
+    def _nudged_back(self, x: Array, v: Array, y: Array, w: Array) -> Array:
+        return self._project(x, w / y * (x + 0.5 * v))
+
     def _hessian(self, x: Array, bend: Array, ehess: Array, v: Array) -> Array:
         return self._project(x, x * ehess + 0.5 * bend * v)
 
     def _retract(self, x: Array, v: Array) -> Array:
         rates = v / x
         grown = x * np.exp(rates - over_last("max", rates)[..., None])
-        return np.maximum(self._repair(grown), tiny(x) ** 0.5)
+        return self._repair(grown)
 
     def _inverse_retract(self, x: Array, y: Array) -> Array:
         return self._project(x, Positive(self.n)._log(x, y))

@@ -29,6 +29,12 @@ from .curved import Curved
 _METRICS = {"affine": affine_metric, "log-euclidean": log_euclidean_metric, "bures": bures_metric}
 
 
+def _of_two_points(name: str) -> Any:
+    """A Cholesky factorization reads one triangle, and so would miss NaN or inf in the other."""
+    formula = _of_the_metric(name)
+    return lambda self, x, y: formula(self, hermitian_part(x), hermitian_part(y))
+
+
 def _of_the_metric(name: str) -> Any:
     def formula(self: "PositiveDefinite", *arrays: Array) -> Any:
         if not hasattr(_METRICS[self.metric], name):
@@ -88,8 +94,9 @@ class PositiveDefinite(Curved):
     _inner, _gradient, _lower, _hessian = map(
         _of_the_metric, ("inner", "gradient", "lower", "hessian")
     )
-    _retract, _inverse_retract = map(_of_the_metric, ("retract", "inverse_retract"))
-    _exp, _log, _dist = map(_of_the_metric, ("exp", "log", "dist"))
+    _whiten, _unwhiten = map(_of_the_metric, ("whiten", "unwhiten"))
+    _retract, _exp = map(_of_the_metric, ("retract", "exp"))
+    _inverse_retract, _log, _dist = map(_of_two_points, ("inverse_retract", "log", "dist"))
     _transport, _parallel_transport = map(_of_the_metric, ("transport", "parallel_transport"))
 
 
@@ -138,6 +145,9 @@ class SpecialPositiveDefinite(PositiveDefinite):
 
     def _hessian(self, x: Array, bend: Array, ehess: Array, v: Array) -> Array:
         return self._project(x, affine_metric.hessian(x, bend, ehess, v))
+
+    def _unwhiten(self, x: Array, a: Array) -> Array:
+        return self._project(x, affine_metric.unwhiten(x, a))
 
     def _exp(self, x: Array, v: Array) -> Array:
         return self._repair(affine_metric.exp(x, v))

@@ -12,7 +12,7 @@ from ..compiler import StandIn, for_each_entry, over_stacks
 from ..linalg.basics import largest, norm
 from ..slots import Slot, shapes_of
 from ..trees import Tree, leaves, map_arrays, map_leaves, rebuilt
-from .base import Manifold
+from .base import Manifold, Mirror
 from .batching import run_formula
 
 _MOST_LOOPED = 32  # each turn passes over all copies
@@ -75,6 +75,11 @@ class Power(Manifold):
     def _reach(self) -> float:
         return math.sqrt(self.count) * self.manifold._reach
 
+    @property
+    def _mirrors(self) -> list[Mirror]:
+        own = self.manifold._mirrors
+        return [m._replace(copy=(i, *m.copy)) for m in own for i in range(self.count)]
+
     def _for_one_kernel(self) -> Manifold:
         inner = self.manifold._for_one_kernel()
         return _LoopedPower(inner, self.count) if self.count <= _MOST_LOOPED else self
@@ -115,7 +120,12 @@ class Power(Manifold):
     _norm, _dist = _by_copy("_norm", norm), _by_copy("_dist", norm)
     _size, _gradient_size = _by_copy("_size", norm), _by_copy("_gradient_size", norm)
     _project, _gradient, _hessian = map(_by_copy, ("_project", "_gradient", "_hessian"))
-    _lower = _by_copy("_lower")
+    _lower, _nudged_back = map(_by_copy, ("_lower", "_nudged_back"))
+    _whiten, _unwhiten, _rounding = map(_by_copy, ("_whiten", "_unwhiten", "_rounding"))
+    _cost_rounding, _basis_slope = (
+        _by_copy("_cost_rounding", norm),
+        _by_copy("_basis_slope", largest),
+    )
     _nudged, _as_ambient, _repair = map(_by_copy, ("_nudged", "_as_ambient", "_repair"))
     _nearest_point, _uniform_point = map(_by_copy, ("_nearest_point", "_uniform_point"))
     _retract, _step, _inverse_retract = map(_by_copy, ("_retract", "_step", "_inverse_retract"))

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..trees import Parts, Tree
-from .base import Manifold
+from ..trees import Parts, Tree, leaves
+from .base import Manifold, Mirror
 from .batching import run_formula
 from .euclidean import Euclidean
 from .orthogonal import SpecialOrthogonal
@@ -92,6 +92,14 @@ class Product(Manifold):
     def _reach(self) -> float:
         return math.hypot(*(factor._reach for factor in self.factors))
 
+    @property
+    def _mirrors(self) -> list[Mirror]:
+        mirrors, before = [], 0
+        for factor in self.factors:
+            mirrors += [m._replace(part=before + m.part) for m in factor._mirrors]
+            before += len(leaves(factor._point_slots))
+        return mirrors
+
     def _for_one_kernel(self) -> Manifold:
         factors = tuple(factor._for_one_kernel() for factor in self.factors)
         return self if factors == self.factors else Product(*factors)
@@ -113,6 +121,10 @@ class Product(Manifold):
     _project, _hessian, _transport = map(_by_factor, ("_project", "_hessian", "_transport"))
     _lower, _egrad_from_parts = map(_by_factor, ("_lower", "_egrad_from_parts"))
     _nudged, _as_ambient, _repair = map(_by_factor, ("_nudged", "_as_ambient", "_repair"))
+    _whiten, _unwhiten, _rounding = map(_by_factor, ("_whiten", "_unwhiten", "_rounding"))
+    _nudged_back = _by_factor("_nudged_back")
+    _cost_rounding = _by_factor("_cost_rounding", _root_of_squares)
+    _basis_slope = _by_factor("_basis_slope", _greatest)
     _second_order_step = _by_factor("_second_order_step")
     _nearest_point, _uniform_point = map(_fused_by_factor, ("_nearest_point", "_uniform_point"))
     _retract, _inverse_retract = map(_fused_by_factor, ("_retract", "_inverse_retract"))

@@ -25,7 +25,7 @@ from ..linalg.cholesky import cholesky_pair
 from ..linalg.equations import lyapunov
 from ..linalg.polar_factors import polar_factor
 from .base import Manifold
-from .tall import Tall
+from .tall import Tall, slope_along_bases
 from .unit_vectors import UnitVectors
 
 
@@ -33,6 +33,9 @@ class _Factors(Tall):
     @property
     def dim(self) -> int:
         return self._reals * (self.n * self.k - self.k * (self.k + 1) // 2) + self.k
+
+    def _basis_slope(self, x: Array, egrad: Array) -> Array:
+        return slope_along_bases(x, egrad)
 
 
 def _spin(x: Array, a: Array) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 from ..arrays import Array, Shape, epsilon
 from ..linalg.basics import inner, noise_like, norm, normalized, safe_size
 from ..trees import select, spread
+from .base import Mirror
 from .parameters import FixedMatrix, host_matrix
 from .unit_vectors import UnitVectors
 
@@ -32,8 +33,8 @@ class Sphere(UnitVectors):
         return (self.n,)
 
     @property
-    def _has_two_components(self) -> bool:
-        return not self.dim
+    def _mirrors(self) -> list[Mirror]:
+        return [] if self.dim else [Mirror()]
 
     def _dots(self, u: Array, v: Array) -> Array:
         return spread(inner(u, v), u)

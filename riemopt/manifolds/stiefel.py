@@ -5,6 +5,7 @@ from typing import Any
 from ..arrays import Array
 from ..linalg.basics import hermitian_part
 from . import stiefel_geodesics
+from .base import Mirror
 from .frames import RectangularFrames
 from .orthogonal import Orthogonal
 from .sphere import Sphere
@@ -19,8 +20,8 @@ class Stiefel(RectangularFrames):
     """
 
     @property
-    def _has_two_components(self) -> bool:
-        return self.field == "real" and self.k == self.n
+    def _mirrors(self) -> list[Mirror]:
+        return [Mirror()] if self.field == "real" and self.k == self.n else []
 
     @property
     def dim(self) -> int:

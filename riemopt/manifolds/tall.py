@@ -2,7 +2,10 @@
 
 import dataclasses
 
-from ..arrays import Shape
+import numpy as np
+
+from ..arrays import Array, Shape
+from ..linalg.basics import adjoint, inner, skew_part
 from .base import Manifold
 
 
@@ -20,3 +23,9 @@ class Tall(Manifold):
     @property
     def shape(self) -> Shape:
         return (self.n, self.k)
+
+
+def slope_along_bases(x: Array, egrad: Array) -> Array:
+    """How fast a cost changes from x to x q, for a unitary q near the identity."""
+    spin = skew_part(adjoint(x) @ egrad)
+    return np.sqrt(inner(spin, spin))

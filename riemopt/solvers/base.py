@@ -37,6 +37,11 @@ class Solver(abc.ABC):
     second_order: ClassVar[bool] = False
 
     @property
+    def is_refined(self) -> bool:
+        """Whether the refinement takes the members that it cannot finish even with `gtol` alone."""
+        return False
+
+    @property
     def points_held(self) -> int:
         """A bound on a member's memory during a solve, in points."""
         return 20

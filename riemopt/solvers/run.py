@@ -1,37 +1,29 @@
 """One round of any solver: start the fresh members, examine the due ones and step the rest."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from ..arrays import Array, epsilon, tiny
+from ..arrays import Array, epsilon
 from ..compiler import Probe, fused, when, while_loop
-from ..linalg.basics import largest, scaled
+from ..linalg.basics import largest
 from ..manifolds import Manifold
 from ..objective import HessianSource, Objective
 from ..result import Evaluations, Status
 from ..trees import map_leaves
 from .base import Proposal, Solver
+from .evaluation import Evaluated, evaluate, plus_points, plus_products, point_from, unit_for
 from .log import Log
-from .state import DUE, FRESH, OFF_MANIFOLD, RUNNING, STUCK, Gauge, Limits, Point, Records, State
+from .state import DUE, FRESH, OFF_MANIFOLD, RUNNING, STUCK, Gauge, Limits, Records, State
 from .stopping import after_review, examine
 
 _SINGLE_PRECISION_DEFECT = 1e-5
 """A start may have been rounded to single precision, whatever its dtype is now."""
 
 
-class Evaluated(NamedTuple):
-    """What the callbacks say of a point."""
-
-    x: Array
-    cost: Array
-    egrad: Array
-    preconditioned: Array | None
-
-
 def advance(state: State, solver: Solver, objective: Objective, limits: Limits, log: Log) -> State:
     """Run each member until it has a final status or reaches iteration `limits.until`."""
-    return while_loop(_is_unfinished, _pass, state, limits, solver, objective, log)
+    return while_loop(
+        _is_unfinished, _pass, state, limits, solver, objective, log, timed=True, interruptible=True
+    )
 
 
 def blank_state(solver: Solver, manifold: Manifold, dtype: np.dtype, preconditioned: bool) -> State:
@@ -41,10 +33,16 @@ def blank_state(solver: Solver, manifold: Manifold, dtype: np.dtype, preconditio
         for slots in (manifold._point_slots, manifold._tangent_slots)
     )
     cost, count = largest(x), np.zeros(1, np.int32)
-    point = _point(solver, manifold, Evaluated(x, cost, v, v if preconditioned else None), cost)
-    gauge, records = Gauge(*[cost] * len(Gauge._fields)), Records(cost, cost, count)
+    evaluated = Evaluated(x, cost, v, v if preconditioned else None)
+    point = point_from(manifold, evaluated, cost, solver.second_order)
+    gauge, records = _blank_gauge(cost, count, count != 0), Records(cost, cost, count, cost)
     counts = Evaluations(count, count, count)
     return State(point, gauge, records, count + FRESH, count, counts, solver.start(manifold, point))
+
+
+def _blank_gauge(unit: Array, iterations: Array, depends_on_basis: Array) -> Gauge:
+    zero = np.zeros_like(unit)
+    return Gauge(unit, zero, zero, zero, zero, zero, zero, iterations, depends_on_basis)
 
 
 def _is_stepping(state: State, limits: Limits, *_: object) -> Array:
@@ -78,19 +76,20 @@ def _pass(state: State, limits: Limits, solver: Solver, objective: Objective, lo
         source,
         log,
         probe=probe,
+        timed=True,
+        interruptible=True,
     )
 
 
 def _readied(state: State, limits: Limits, solver: Solver, objective: Objective, log: Log) -> State:
     state = when(state.status == FRESH, _begin, state, limits, solver, objective, log)
-    return when(_is_due(state), examine, state, objective, limits)
+    return when(_is_due(state), examine, state, solver, objective, limits)
 
 
 def _begin(state: State, limits: Limits, solver: Solver, objective: Objective, log: Log) -> State:
     x, off = _admitted(objective.manifold, state.point.x)
-    evaluated = _evaluate(objective, x)
-    counts = (state.iterations, state.evaluations)
-    return _first_state(limits, solver, objective.manifold, log, counts, off, evaluated)
+    past = (state.iterations, state.evaluations, state.records.first, state.gauge.depends_on_basis)
+    return _first_state(limits, solver, objective.manifold, log, past, off, evaluate(objective, x))
 
 
 @fused
@@ -106,58 +105,28 @@ def _first_state(
     solver: Solver,
     manifold: Manifold,
     log: Log,
-    counts: tuple[Array, Evaluations],
+    past: tuple,
     off: Array,
     evaluated: Evaluated,
 ) -> State:
-    (x, cost, egrad, _), (iterations, evaluations) = evaluated, counts
-    size = manifold._gradient_scale(x, egrad)
-    unit = 1 / np.where(size > 0, np.minimum(np.maximum(size, tiny(x)), 1 / tiny(x)), 1)
-    point = _point(solver, manifold, evaluated, unit)
-    status = np.where(point.grad_norm <= limits.gtol, Status.CONVERGED.value, 0 * iterations + DUE)
-    status = np.where(np.isfinite(cost) & np.isfinite(point.square), status, Status.NONFINITE.value)
-    zero = np.zeros_like(unit)
+    iterations, evaluations, first, depends_on_basis = past
+    unit = unit_for(manifold, evaluated.x, evaluated.egrad)
+    point = point_from(manifold, evaluated, unit, solver.second_order)
+    met = (point.grad_norm <= limits.gtol) & (not limits.escapes_saddles)
+    status = np.where(met, Status.CONVERGED.value, 0 * iterations + DUE)
+    finite = np.isfinite(point.cost) & np.isfinite(point.square)
+    first = np.where(iterations > 0, first, point.cost)
     state = State(
         point,
-        Gauge(unit, zero, zero, zero, zero),
-        Records(point.cost, point.grad_norm, 0 * iterations),
-        np.where(off, OFF_MANIFOLD, status),
+        _blank_gauge(unit, iterations, depends_on_basis),
+        Records(point.cost, point.grad_norm, 0 * iterations, first),
+        np.where(off, OFF_MANIFOLD, np.where(finite, status, Status.NONFINITE.value)),
         iterations,
-        evaluations._replace(cost=evaluations.cost + 1, gradient=evaluations.gradient + 1),
+        plus_points(evaluations),
         solver.start(manifold, point),
     )
     log.write(state, ~off)
     return state
-
-
-def _evaluate(objective: Objective, x: Array) -> Evaluated:
-    cost, egrad = objective.cost_and_egrad(x)
-    if objective.preconditioner is None:
-        return Evaluated(x, cost, egrad, None)
-    return Evaluated(
-        x, cost, egrad, objective.precondition(x, _gradient(objective.manifold, x, egrad))
-    )
-
-
-@fused
-def _gradient(manifold: Manifold, x: Array, egrad: Array) -> Array:
-    return manifold._gradient(x, egrad)[0]
-
-
-def _point(solver: Solver, manifold: Manifold, evaluated: Evaluated, unit: Array) -> Point:
-    x, cost, egrad, preconditioned = evaluated
-    grad, bend = manifold._gradient(x, egrad)
-    grad = scaled(unit, grad)
-    square = manifold._inner(x, grad, grad)
-    return Point(
-        x,
-        1 * cost,  # a copy, in case the callback writes its next answer to the same array
-        grad,
-        square,
-        np.sqrt(square) / unit,
-        bend if solver.second_order else None,
-        None if preconditioned is None else manifold._project(x, preconditioned),
-    )
 
 
 def _plan(state: State, limits: Limits, solver: Solver, manifold: Manifold, *_: object) -> tuple:
@@ -166,7 +135,7 @@ def _plan(state: State, limits: Limits, solver: Solver, manifold: Manifold, *_: 
 
 def _try(plan: tuple, solver: Solver, objective: Objective) -> tuple[Proposal, Evaluated]:
     proposal = solver.propose(objective, plan)
-    return proposal._replace(x=None), _evaluate(objective, proposal.x)
+    return proposal._replace(x=None), evaluate(objective, proposal.x)
 
 
 def _step(
@@ -180,14 +149,11 @@ def _step(
     tried: tuple[Proposal, Evaluated],
 ) -> State:
     (_x, notes, products), evaluated = tried
-    trial = _point(solver, manifold, evaluated, state.gauge.unit)
+    trial = point_from(manifold, evaluated, state.gauge.unit, solver.second_order)
     review = solver.review(manifold, state, trial, notes)
-    costs, gradients, hessians = state.evaluations
-    if products is not None and hessian_source == "differences":
-        gradients = gradients + products
-    elif products is not None:
-        hessians = hessians + products
-    counts = Evaluations(costs + 1, gradients + 1, hessians)
+    counts = plus_points(state.evaluations)
+    if products is not None:
+        counts = plus_products(counts, hessian_source, products)
     stepped = after_review(state, review, limits)._replace(evaluations=counts)
     log.write(stepped, review.counted & _is_stepping(state, limits))
     return stepped

@@ -21,6 +21,9 @@ STUCK = -3
 FRESH = -4
 """Has only its x."""
 OFF_MANIFOLD = -5
+HANDED_OVER = -6
+"""Waits for the refinement."""
+REFINING = -7
 
 
 class Point(NamedTuple):
@@ -55,6 +58,14 @@ class Gauge(NamedTuple):
     """‖x‖."""
     alarm: Array
     """The gradient norm at which to measure again. Not scaled."""
+    cost_terms: Array
+    """The manifold's `_cost_rounding`. Scaled."""
+    inverse_norm: Array
+    """A bound on the inverse of the Hessian, preconditioned or else scaled; 0 if there is none."""
+    since: Array
+    """The iteration at which the unit was chosen."""
+    depends_on_basis: Array
+    """Whether the cost has been seen to differ between arrays that are the same point."""
 
 
 class Records(NamedTuple):
@@ -64,6 +75,8 @@ class Records(NamedTuple):
     """The lowest gradient norm so far."""
     idle: Array
     """Iterations since either fell."""
+    first: Array
+    """The cost at the start."""
 
 
 class State(NamedTuple):
@@ -78,15 +91,24 @@ class State(NamedTuple):
 
 
 class Limits(NamedTuple):
-    """NumPy scalars, so that a kernel takes them as arguments."""
+    """The numbers are NumPy scalars, which a kernel takes as arguments."""
 
     gtol: np.floating
     rtol: np.floating
-    leniency: np.floating
-    """1 if the rounding floor counts as converged, else 0."""
+    candidacy: np.floating
+    """A member is examined once its gradient over its typical curvature is this, relative to x."""
     max_iterations: np.int32
     until: np.int32
     """The iteration at which this round ends."""
+    has_rtol: bool
+    """Whether the user's or the default one applies."""
+    is_default: bool
+    """Whether no tolerance was given, so that all that the dtype allows is enough."""
+    escapes_saddles: bool
+
+    @property
+    def checks_curvature(self) -> bool:
+        return self.has_rtol or self.escapes_saddles
 
 
 def cost_noise(state: State) -> Array:

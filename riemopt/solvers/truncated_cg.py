@@ -1,8 +1,8 @@
-"""The trust-region subproblem: lower ⟨g, s⟩ + ⟨s, Hess[s]⟩ / 2 over tangent s with ‖s‖ <= radius.
+"""The trust-region subproblem: lower ⟨g, s⟩ + ⟨s, H s⟩ / 2 over all s with ‖s‖ <= radius.
 
 Steihaug and Toint's truncated conjugate gradient (Conn, Gould and Toint, Trust-Region Methods,
-2000, section 7.5.1). A preconditioner changes the directions, but the radius stays a distance on
-the manifold. All gradients and costs here are scaled.
+2000, section 7.5.1). H is a `Hessian` times its `unit`, or an operator with the same methods. A
+preconditioner changes the directions, but not the norm that the radius refers to.
 """
 
 from typing import Any, NamedTuple
@@ -12,11 +12,50 @@ import numpy as np
 from ..arrays import Array
 from ..compiler import Probe, fused, while_loop
 from ..linalg.basics import scaled
-from ..manifolds import Manifold
-from ..objective import HessianSource, Objective
+from ..objective import Objective
 from ..trees import map_arrays
-from .differences import Nearby, nearby
-from .state import Point
+from .hessian import product_from
+
+
+class Thoroughness(NamedTuple):
+    """For a solve that must not miss directions of low curvature, which it comes to last."""
+
+    products: int
+    residual: Array
+    """The goal during that many products, which cost little."""
+    negligible_gain: Array
+    final_residual: Array
+    """The goal after them, while the gain is no more than negligible."""
+    shift: Array
+    """A multiple of the identity that is added to H."""
+
+
+class Goal(NamedTuple):
+    radius: Array
+    residual: Array
+    """The norm of the model's gradient that is small enough."""
+    most_products: Array | int
+    live: Array
+    thoroughness: Thoroughness | None = None
+
+
+class Ritz(NamedTuple):
+    """The residual is p(H) g and the direction -d(H) g, for polynomials that begin as
+    p = 1 - p1 t + p2 t² and d = d0 - d1 t. The roots of p are the Ritz values of H."""
+
+    p1: Array
+    p2: Array
+    d0: Array
+    d1: Array
+
+    @property
+    def inverse_norm(self) -> Array:
+        """The root of Σ 1 / θ² over the Ritz values θ: a little more than 1 / the least."""
+        return self.p1 * np.sqrt(1 - 2 * (self.p2 / self.p1) / self.p1)
+
+    def updated(self, length: Array, beta: Array) -> "Ritz":
+        p1 = self.p1 + length * self.d0
+        return Ritz(p1, self.p2 + length * self.d1, 1 + beta * self.d0, p1 + beta * self.d1)
 
 
 class Tally(NamedTuple):
@@ -31,6 +70,11 @@ class Tally(NamedTuple):
     products: Array
     at_edge: Array
     going: Array
+    """True at the end only if the time ran out."""
+    solved: Array
+    """Whether the residual met its goal inside of the radius. None unless the solve is thorough."""
+    ritz: Ritz | None
+    """Likewise."""
 
 
 class Iterate(NamedTuple):
@@ -41,118 +85,75 @@ class Iterate(NamedTuple):
     tally: Tally
 
 
-class Goal(NamedTuple):
-    radius: Array
-    residual: Array
-    """The norm of the model's gradient that is small enough."""
-    unit: Array
-    live: Array
-
-
-class Model(NamedTuple):
-    """What turns a callback's answer into a Hessian product."""
-
-    manifold: Manifold
-    source: HessianSource
-    point: Point
-    unit: Array
-
-    def product(self, question: tuple, answer: Array) -> Array:
-        """Not scaled."""
-        manifold, source, point, unit = self
-        if isinstance(question, Nearby):
-            return scaled(
-                1 / unit, question.hessian(manifold, point.x, point.grad, scaled(unit, answer))
-            )
-        if source == "ehess":
-            return manifold._hessian(point.x, point.bend, answer, question[0])
-        return manifold._project(point.x, answer)
-
-
-def truncated_cg(objective: Objective, point: Point, goal: Goal, most: int) -> tuple[Array, Tally]:
-    """The step, after at most `most` Hessian products."""
-    manifold, source = objective.manifold, objective.hessian_source
-    needed = point._replace(
-        grad=point.grad if source == "differences" else None, preconditioned=None
-    )
-    model = Model(manifold, source, needed, goal.unit)
-    probe = Probe(_question, _answer, (objective, model))
+def truncated_cg(
+    hessian: Any, objective: Objective, g: Array, preconditioned: Array | None, goal: Goal
+) -> tuple[Array, Tally]:
+    """The step. `preconditioned` is the preconditioner applied to g / unit, if there is one."""
     end = while_loop(
-        _is_going, _update, _start(manifold, point, goal.live), model, goal, most, probe=probe
+        _is_going,
+        _update,
+        _start(hessian, g, preconditioned, goal),
+        hessian,
+        goal,
+        probe=Probe(_question, _answer, (objective, hessian)),
+        timed=True,
     )
     return end.step, end.tally
 
 
 @fused
-def _start(manifold: Manifold, point: Point, live: Array) -> Iterate:
-    rz = dd = point.square
-    if point.preconditioned is not None:
-        rz, dd = (manifold._inner(point.x, point.ascent, v) for v in (point.grad, point.ascent))
-    zero = np.zeros_like(rz)
-    tally = Tally(rz, zero, zero, dd, zero, np.zeros_like(rz, np.int32), zero != 0, live)
-    return Iterate(
-        map_arrays(np.zeros_like, point.grad),
-        point.grad,
-        point.preconditioned,
-        -point.ascent,
-        tally,
-    )
+def _start(hessian: Any, g: Array, preconditioned: Array | None, goal: Goal) -> Iterate:
+    z = g if preconditioned is None else preconditioned
+    rz = hessian.inner(g, z)
+    dd, zero = rz if z is g else hessian.inner(z, z), np.zeros_like(rz)
+    count, no = np.zeros_like(rz, np.int32), zero != 0
+    more = (no, Ritz(zero, zero, zero + 1, zero)) if goal.thoroughness else (None, None)
+    tally = Tally(rz, zero, zero, dd, zero, count, no, goal.live, *more)
+    return Iterate(map_arrays(np.zeros_like, g), g, preconditioned, -z, tally)
 
 
 def _is_going(now: Iterate, *_: object) -> Array:
     return now.tally.going
 
 
-def _question(now: Iterate, model: Model, *_: object) -> tuple:
-    if model.source == "differences":
-        return nearby(model.manifold, model.point.x, now.direction)
-    return (now.direction,)
+def _question(now: Iterate, hessian: Any, _: Goal) -> tuple:
+    return hessian.question(now.direction)
 
 
-def _answer(question: tuple, objective: Objective, model: Model) -> Any:
+def _answer(question: tuple, objective: Objective, hessian: Any) -> Any:
     """The callback's answer; with a preconditioner, the product and its preconditioned form."""
-    x = model.point.x
-    differences = isinstance(question, Nearby)
-    answer = (
-        objective.egrad(question[0]) if differences else objective.given_hessian(x, question[0])
-    )
+    answer = hessian.answer(objective, question)
     if objective.preconditioner is None:
         return answer
-    product = _product(model, question, answer)
-    return product, objective.precondition(x, product)
+    product = product_from(hessian, question, answer)
+    return product, hessian.preconditioned(objective, product)
 
 
-@fused
-def _product(model: Model, question: tuple, answer: Array) -> Array:
-    return model.product(question, answer)
-
-
-def _update(
-    now: Iterate, model: Model, goal: Goal, most: int, question: tuple, answer: Any
-) -> Iterate:
-    manifold, x, unit, plain = model.manifold, model.point.x, model.unit, now.preconditioned is None
-    product = model.product(question, answer) if plain else answer[0]
-    curvature = unit * manifold._inner(x, now.direction, product)
-    length, tally = _advance(now.tally, curvature, goal.radius)
+def _update(now: Iterate, hessian: Any, goal: Goal, question: tuple, answer: Any) -> Iterate:
+    plain, unit = now.preconditioned is None, hessian.unit
+    product = hessian.product(question, answer) if plain else answer[0]
+    if plain and goal.thoroughness and goal.thoroughness.shift is not None:
+        product = product + scaled(goal.thoroughness.shift / unit, now.direction)
+    length, tally = _advance(now.tally, unit * hessian.inner(now.direction, product), goal)
     step = now.step + scaled(length, now.direction)
     residual = now.residual + scaled(length * unit, product)
-    rr = manifold._inner(x, residual, residual)
+    rr = hessian.inner(residual, residual)
     if plain:
-        beta, tally = _turn(tally, length, rr, rr, goal.residual, most)
+        beta, tally = _conjugated(tally, length, rr, rr, goal)
         return Iterate(step, residual, None, scaled(beta, now.direction) - residual, tally)
-    z = now.preconditioned + scaled(length, manifold._project(x, answer[1]))
-    beta, tally = _turn(tally, length, rr, manifold._inner(x, residual, z), goal.residual, most)
+    z = now.preconditioned + scaled(length, answer[1])
+    beta, tally = _conjugated(tally, length, rr, hessian.inner(residual, z), goal)
     direction = scaled(beta, now.direction) - z
-    sd, dd = (manifold._inner(x, direction, v) for v in (step, direction))
+    sd, dd = (hessian.inner(direction, v) for v in (step, direction))
     return Iterate(step, residual, z, direction, tally._replace(sd=sd, dd=dd))
 
 
 @fused
-def _advance(tally: Tally, curvature: Array, radius: Array) -> tuple[Array, Tally]:
+def _advance(tally: Tally, curvature: Array, goal: Goal) -> tuple[Array, Tally]:
     """How far to go along the direction: to the model's minimum there, or to the edge."""
     rz, ss, sd, dd = tally[:4]
     curvature = np.where(np.isfinite(curvature), curvature, 0)
-    room = np.maximum(radius * radius - ss, 0)
+    room = np.maximum(goal.radius * goal.radius - ss, 0)
     to_edge = room / (sd + np.sqrt(sd * sd + dd * room))
     at_edge = curvature * to_edge <= rz
     length = np.where(at_edge, to_edge, rz / curvature)
@@ -165,14 +166,20 @@ def _advance(tally: Tally, curvature: Array, radius: Array) -> tuple[Array, Tall
 
 
 @fused
-def _turn(
-    tally: Tally, length: Array, rr: Array, rz: Array, enough: Array, most: int
+def _conjugated(
+    tally: Tally, length: Array, rr: Array, rz: Array, goal: Goal
 ) -> tuple[Array, Tally]:
     """The recurrences for `sd` and `dd` hold without a preconditioner."""
-    beta = rz / tally.rz
+    beta, enough = rz / tally.rz, goal.residual
+    if (thorough := goal.thoroughness) and tally.ritz:
+        enough = np.where(tally.gain > thorough.negligible_gain, enough, thorough.final_residual)
+        enough = np.where(tally.products < thorough.products, thorough.residual, enough)
+        solved = ~tally.at_edge & (rr <= enough * enough)
+        tally = tally._replace(solved=solved, ritz=tally.ritz.updated(length, beta))
+    unsolved = ~tally.at_edge & (rr > enough * enough)
     return beta, tally._replace(
         rz=rz,
         sd=beta * (tally.sd + length * tally.dd),
         dd=rz + beta * beta * tally.dd,
-        going=~tally.at_edge & (rr > enough * enough) & (rz > 0) & (tally.products < most),
+        going=unsolved & (rz > 0) & (tally.products < goal.most_products),
     )

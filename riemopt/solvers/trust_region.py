@@ -11,11 +11,29 @@ from ..manifolds import Manifold
 from ..objective import Objective
 from ..trees import select
 from .base import Proposal, Review, Solver
+from .hessian import Hessian
+from .local_model import moved
 from .state import RUNNING, Gauge, Limits, Point, State, cost_noise, is_admissible
 from .truncated_cg import Goal, truncated_cg
 
-_MOST_IDLE = 40
-_SLACK = 30
+ACCEPTED_RATIO, _POOR_RATIO, _GOOD_RATIO = 0.1, 0.25, 0.75
+"""Of the actual decrease to the predicted one. A step above the first is taken. One under the
+second shrinks the radius, and one above the third lets it grow (Nocedal and Wright, Numerical
+Optimization, 2006, algorithm 4.1)."""
+
+_SHRINKING, _GROWTH = 0.25, 2
+
+_MEASURABLE = 30
+"""A predicted decrease of so many rounding errors is large enough to compare costs with."""
+
+MOST_IDLE = 40
+"""Iterations without a lower cost or gradient after which a member is stuck."""
+
+_SLOW = 60
+"""After so many iterations, bad scaling is the likely cause, and the refinement takes over."""
+
+_FORCING, _SLACK = 0.1, 30
+"""A step's residual is at most the first times ‖grad‖, and the second times ‖grad‖² / curvature."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,42 +55,62 @@ class TrustRegion(Solver):
         if self.max_inner is not None:
             object.__setattr__(self, "max_inner", whole_number("max_inner", self.max_inner, 1))
 
+    @property
+    def is_refined(self) -> bool:
+        return self.max_inner is None
+
     def start(self, manifold: Manifold, point: Point) -> Array:
         """The memory is the radius."""
         reach = manifold._reach
         radius = 0.5 * reach if math.isfinite(reach) else manifold._length(point.x)
         return np.zeros_like(point.square) + radius
 
-    def plan(self, manifold: Manifold, state: State, limits: Limits) -> tuple[Point, Goal]:
-        square, gauge = state.point.square, state.gauge
-        return state.point, _goal(
-            state.memory, square, gauge, state.status, state.iterations, limits
-        )
+    def plan(self, manifold: Manifold, state: State, limits: Limits) -> tuple[Point, Array, Goal]:
+        square, gauge, most = state.point.square, state.gauge, self.max_inner or manifold.dim
+        goal = _goal(state.memory, square, gauge, state.status, state.iterations, limits, most)
+        return state.point, gauge.unit, goal
 
-    def propose(self, objective: Objective, plan: tuple[Point, Goal]) -> Proposal:
-        manifold, (point, goal) = objective.manifold, plan
-        step, tally = truncated_cg(objective, point, goal, self.max_inner or manifold.dim)
-        return Proposal(_moved(manifold, point.x, step), (step, tally), tally.products)
+    def propose(self, objective: Objective, plan: tuple[Point, Array, Goal]) -> Proposal:
+        manifold, (point, unit, goal) = objective.manifold, plan
+        hessian = Hessian.at(manifold, objective.hessian_source, point, unit)
+        step, tally = truncated_cg(hessian, objective, point.grad, point.preconditioned, goal)
+        return Proposal(moved(manifold, point.x, step), (step, tally), tally.products)
 
     def review(self, manifold: Manifold, state: State, trial: Point, notes: tuple) -> Review:
-        point, radius, (step, tally) = state.point, state.memory, notes
+        point, (step, tally) = state.point, notes
         noise = cost_noise(state)
         # Where rounding would spoil the ratio, the trapezoid rule on the slopes gives the decrease.
         slopes = manifold._inner(point.x, point.grad, step)
         slopes = slopes + manifold._inner_across(point.x, trial.x, trial.grad, step)
         measured = (point.cost - trial.cost) * state.gauge.unit
-        ratio = np.where(tally.gain > 30 * noise, measured, -0.5 * slopes) / tally.gain
-        accepted = is_admissible(state, trial, noise) & (ratio > 0.1)
-        wider = np.where((ratio > 0.75) & tally.at_edge, 2 * radius, radius)
-        narrower = 0.25 * np.where(tally.ss < radius * radius, np.sqrt(tally.ss), radius)
-        radius = np.where(accepted & (ratio > 0.25), np.minimum(wider, manifold._reach), narrower)
-        stuck = (radius <= epsilon(radius) * state.gauge.size) | (state.records.idle >= _MOST_IDLE)
+        ratio = np.where(tally.gain > _MEASURABLE * noise, measured, -0.5 * slopes) / tally.gain
+        accepted = is_admissible(state, trial, noise) & (ratio > ACCEPTED_RATIO)
+        wanted = next_radius(state.memory, np.sqrt(tally.ss), tally.at_edge, accepted, ratio)
+        radius: Array = np.minimum(wanted, manifold._reach)
+        stuck = (radius <= epsilon(radius) * state.gauge.size) | (state.records.idle >= MOST_IDLE)
+        if self.is_refined:
+            stuck = stuck | (state.iterations >= _SLOW)
         return Review(select(accepted, trial, point), radius, np.ones_like(accepted), stuck)
+
+
+def next_radius(
+    radius: Array, length: Array, at_edge: Array, accepted: Array, ratio: Array
+) -> Array:
+    """After a step of this length, which gave this ratio of its predicted decrease."""
+    wider = np.where((ratio > _GOOD_RATIO) & at_edge, _GROWTH * radius, radius)
+    narrower = _SHRINKING * np.where(length < radius, length, radius)
+    return np.where(accepted & (ratio > _POOR_RATIO), wider, narrower)
 
 
 @fused
 def _goal(
-    radius: Array, square: Array, gauge: Gauge, status: Array, iterations: Array, limits: Limits
+    radius: Array,
+    square: Array,
+    gauge: Gauge,
+    status: Array,
+    iterations: Array,
+    limits: Limits,
+    most: int,
 ) -> Goal:
     """A residual of order ‖grad‖² gives quadratic convergence; one below the tolerance is waste.
 
@@ -80,12 +118,7 @@ def _goal(
     gradient is of that order too. The slack stops the inner solver before it chases them.
     """
     norm = np.sqrt(square)
-    needed = np.maximum(limits.gtol * gauge.unit, limits.rtol * gauge.curvature)
-    residual = norm * np.minimum(0.1, _SLACK * norm / gauge.curvature)
+    needed = np.maximum(limits.gtol, gauge.alarm) * gauge.unit
+    residual = norm * np.minimum(_FORCING, _SLACK * norm / gauge.curvature)
     residual = np.maximum(residual, 0.3 * np.maximum(needed, gauge.floor))
-    return Goal(radius, residual, gauge.unit, (status == RUNNING) & (iterations < limits.until))
-
-
-@fused
-def _moved(manifold: Manifold, x: Array, step: Array) -> Array:
-    return manifold._step(x, step)
+    return Goal(radius, residual, most, (status == RUNNING) & (iterations < limits.until))
