@@ -2,7 +2,8 @@
 
 Conjugate gradient from noise cannot converge unless the curvature is positive in every direction
 that the noise has a part in. Otherwise its iterate grows along the directions of least curvature.
-Minima need not be isolated, so that is no proof of a saddle: only a lower cost along it is.
+Minima need not be isolated, so that is no proof of a saddle: only a lower cost along it is. Trying
+the cost also finds the way on from a point of inflection.
 """
 
 import math
@@ -15,7 +16,7 @@ from ..compiler import fused, while_loop
 from ..linalg.basics import norm, scaled
 from ..manifolds import Manifold
 from ..objective import Objective
-from ..trees import Tree
+from ..trees import Tree, select
 from .local_model import LocalModel, Trial, tried
 from .noise import noise
 from .rounding import GRADIENT_ULPS
@@ -31,8 +32,11 @@ _CHEAP_PRODUCTS = 6
 _ALLOWED_PRODUCTS, _ALLOWED_SHARE = 200, 0.25
 """A search ends after this many products, or this share of the solve's evaluations if more."""
 
-_FIRST_SHARE, _SHRINKING, _MOST_TRIALS = 0.1, 8, 40
-"""Trials go both ways, from this share of a long step, and shrink by this factor."""
+_GROWTH, _MOST_TRIALS = 8, 50
+"""Trials go both ways. They begin as short as can show in the cost, and grow by this factor."""
+
+_BARRIER = 100
+"""A rise of so many rounding errors ends the search on its side: what lies beyond is not local."""
 
 
 def most_products(manifold: Manifold) -> int:
@@ -55,13 +59,14 @@ def noise_goal(manifold: Manifold, state: State, radius: Array, shift: Array | N
 
 class Search(NamedTuple):
     trial: Trial
-    """The last one."""
+    """The best one."""
     found: Array
     length: Array
     """Of the next trial, as a multiple of the direction."""
+    longest: Array
     trials: Array
-    visible: Array
-    """Whether the cost changed by more than rounding at the present length."""
+    one_way: Array
+    """Whether only the side of `length` is left."""
     going: Array
 
 
@@ -84,16 +89,17 @@ def _noise_problem(model: LocalModel, state: State) -> tuple[Tree, Goal]:
 
 @fused
 def _line(model: LocalModel, y: Tree, tally: Tally) -> tuple[Tree, Search]:
-    manifold, point, extent = model.manifold, model.point, model.hessian.extent
+    manifold, point = model.manifold, model.point
     direction = model.hessian.tangent(scaled(1 / norm(y), y))
     speed = norm(manifold._whiten(point.x, direction))
-    long = np.where(extent > 0, extent, manifold._length(point.x) / speed)
-    length = _FIRST_SHARE * np.minimum(long, manifold._reach / speed)
-    flat = tally.at_edge | (tally.ss > epsilon(y) ** -0.5)
+    unscaled = epsilon(y) ** 0.5 * manifold._length(point.x) / speed
+    length = np.where(model.hessian.extent > 0, 4 * np.sqrt(model.rounding.likely), unscaled)
+    longest = manifold._reach / speed
+    length = np.minimum(length, longest / _GROWTH**2)
     zero, no = np.zeros_like(length), length < 0
     trial = Trial(point.x, point.cost, point.grad_norm, zero, zero, zero)
-    going = flat & ~tally.going & np.isfinite(length)
-    return direction, Search(trial, no, length, np.zeros_like(tally.products), no, going)
+    going = ~tally.going & np.isfinite(length)
+    return direction, Search(trial, no, length, longest, np.zeros_like(tally.products), no, going)
 
 
 def _is_going(now: Search, *_: object) -> Array:
@@ -108,12 +114,14 @@ def _with_trial(now: Search, model: LocalModel, objective: Objective, direction:
 def _judged(now: Search, model: LocalModel, trial: Trial) -> Search:
     """A decrease that could be rounding counts if the slopes bear it out."""
     decrease, by_slopes, rounding = trial.decrease, trial.decrease_by_slopes, model.rounding
-    borne_out = (
-        (decrease > rounding.likely) & (by_slopes > decrease / 4) & (by_slopes < 4 * decrease)
-    )
-    found = (decrease > rounding.possible) | borne_out
-    first_way, trials = now.length > 0, now.trials + 1
-    visible = ~(abs(decrease) <= rounding.likely) | (now.visible & ~first_way)
-    length = np.where(first_way, -now.length, -now.length / _SHRINKING)
-    going = ~found & (first_way | visible) & (trials < _MOST_TRIALS)
-    return Search(trial, found, length, trials, visible, going)
+    there = rounding.further(model.point.cost, abs(now.length))
+    borne_out = (decrease > there.likely) & (by_slopes > decrease / 4) & (by_slopes < 4 * decrease)
+    better = ((decrease > there.possible) | borne_out) & (decrease > now.trial.decrease)
+    blocked = ~better & (now.found | ~(decrease >= -_BARRIER * rounding.possible))
+    turns = ~better & ~now.one_way
+    grows = ~turns | (now.length < 0)
+    length = np.where(turns, -now.length, now.length) * np.where(grows, _GROWTH, 1 + 0 * decrease)
+    trials = now.trials + 1
+    going = ~(blocked & now.one_way) & (abs(length) <= now.longest) & (trials < _MOST_TRIALS)
+    best, one_way = select(better, trial, now.trial), now.one_way | better | blocked
+    return Search(best, now.found | better, length, now.longest, trials, one_way, going)

@@ -37,6 +37,12 @@ _RESCALE_BELOW = 2.0**-20
 _WELL_CONDITIONED = 1e3
 """Up to this condition number, a gradient that is lost in rounding shows a minimum."""
 
+_STEADY = 0.01
+"""By about this share the least curvature may change on the way to the minimizer (Kantorovich)."""
+
+_FLATTENED = 1e-5
+"""A curvature that is this small beside the decrease so far may be that of an inflection."""
+
 _ILL_CONDITIONED = 1e5
 """From about this one on, bounds on norms say too little, and the refinement takes over."""
 
@@ -192,6 +198,8 @@ def _verdict(state: State, manifold: Manifold, limits: Limits) -> State:
         excess = np.minimum(excess, distance / (limits.rtol * gauge.size))
     excess = np.where(norm > 0, np.maximum(excess, distance / (limits.rtol * length)), 0)
     condition = compliance * gauge.curvature
+    drift = condition * distance / (_STEADY * length)
+    excess = np.maximum(excess, drift) if limits.is_default else excess
     spent = (state.records.idle >= PATIENCE) | (norm <= 0.1 * gauge.floor)
     lost = (norm <= gauge.floor) & (spent | (excess < 10)) & (condition <= _WELL_CONDITIONED)
     met = point.grad_norm <= limits.gtol
@@ -202,6 +210,8 @@ def _verdict(state: State, manifold: Manifold, limits: Limits) -> State:
     goes_on = within_reach & (state.iterations < limits.max_iterations) & np.isfinite(excess)
     status = np.where(goes_on, RUNNING, 0 * state.status + HANDED_OVER)
     alarm = np.maximum(0.5 * norm / excess, np.minimum(gauge.floor, 0.5 * norm))
-    gauge = gauge._replace(alarm=alarm / gauge.unit, inverse_norm=np.where(excess < 1e3, bound, 0))
-    status = np.where(met & np.isfinite(bound + rounding), Status.CONVERGED.value, status)
+    gauge = gauge._replace(alarm=alarm / gauge.unit, inverse_norm=np.where(drift < 1, bound, 0))
+    flat = gauge.curvature * np.maximum(length, gauge.size) ** 2 < _FLATTENED * (state.records.first - point.cost) * gauge.unit
+    done = np.where(flat & limits.escapes_saddles, HANDED_OVER, 0 * status + Status.CONVERGED.value)
+    status = np.where(met & np.isfinite(bound + rounding), done, status)
     return state._replace(gauge=gauge, status=status)
