@@ -151,7 +151,10 @@ class Run:
             return
         owned, size = self._owned_state(), max(1, self._chunk_size(len(members)) // 2)
         self._refinement = self._refinement or copied(blank_memory(owned))
-        whole, rest = as_refined(owned, self._refinement), (self.job.objective, self._log(limits))
+        whole, rest = (
+            as_refined(owned, self.solver, self._refinement),
+            (self.job.objective, self._log(limits)),
+        )
         with Halt(watch.is_late) as halt:
             for start in range(0, len(members), size):
                 if watch.is_late():

@@ -41,6 +41,10 @@ class Solver(abc.ABC):
         """Whether the refinement takes the members that it cannot finish even with `gtol` alone."""
         return False
 
+    def radius(self, memory: Tree) -> Array | None:
+        """The length of the steps that it trusts, for the refinement to begin with."""
+        return None
+
     @property
     def points_held(self) -> int:
         """A bound on a member's memory during a solve, in points."""

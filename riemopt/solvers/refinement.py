@@ -15,11 +15,12 @@ import numpy as np
 
 from ..arrays import Array, epsilon
 from ..compiler import fused, when, while_loop
-from ..linalg.basics import inner, norm, scaled
+from ..linalg.basics import inner, largest, norm, scaled
 from ..objective import HessianSource, Objective
 from ..result import Status
-from ..trees import Tree, select
+from ..trees import Tree, map_leaves, select
 from . import saddles
+from .base import Solver
 from .evaluation import plus_gradient, plus_points, plus_products
 from .local_model import LocalModel, Trial, local_model, tried, uniform_scales
 from .log import Log
@@ -32,8 +33,14 @@ from .trust_region import ACCEPTED_RATIO, MOST_IDLE, next_radius
 _CHEAP_PRODUCTS = 20
 """Within so many products, a Newton step is solved down to rounding."""
 
-_UNSEEN_SHARE = 1e-9
+_UNSEEN_SHARE = 1e-8
 """After them, the decrease that its residual could hide must be under this share of the cost."""
+
+_COSTLY_PRODUCTS, _SETTLED_SHARE = 100, 1e-11
+"""A Newton step that takes so many products is the last if it gains only this share of the cost."""
+
+_LEAST_FIRST_RADIUS = 1e-3
+"""As a share of a long step. A solver that was stuck hands over a radius that says nothing."""
 
 _FORCING = 0.1
 """A step that lowers the cost needs no more than to cut the model's gradient by this factor."""
@@ -45,6 +52,8 @@ class Memory(NamedTuple):
     """In the equilibrated unknowns, or 0 before the first step."""
     quiet: Array
     """For how many iterations in a row the predicted decrease was lost in rounding."""
+    solvers_radius: Array = None
+    """The last of the solver's own, if it has one."""
 
 
 def blank_memory(state: State) -> Memory:
@@ -52,9 +61,10 @@ def blank_memory(state: State) -> Memory:
     return Memory(uniform_scales(state.point.grad, zero), zero, np.zeros_like(state.iterations))
 
 
-def as_refined(state: State, memory: Memory) -> State:
+def as_refined(state: State, solver: Solver, memory: Memory) -> State:
     """The parts of a solver's state that the refinement reads and writes, with its own memory."""
     x, cost, _, _, grad_norm, *_ = state.point
+    memory = memory._replace(solvers_radius=solver.radius(state.memory))
     return state._replace(point=Point(x, cost, None, None, grad_norm, None, None), memory=memory)
 
 
@@ -70,7 +80,8 @@ def refine(state: State, objective: Objective, limits: Limits, log: Log) -> Stat
 def _begun(state: State) -> State:
     gauge, new = state.gauge, state.status == HANDED_OVER
     scale = np.sqrt(gauge.unit) / np.sqrt(np.where(gauge.curvature > 0, gauge.curvature, 1))
-    start = Memory(uniform_scales(state.memory.scales, scale), 0 * scale, 0 * state.iterations)
+    scales = uniform_scales(state.memory.scales, scale)
+    start = state.memory._replace(scales=scales, radius=0 * scale, quiet=0 * state.iterations)
     records = Records(state.point.cost, state.point.grad_norm, start.quiet, state.records.first)
     memory, records = select(new, (start, records), (state.memory, state.records))
     return state._replace(memory=memory, records=records, status=0 * state.status + REFINING)
@@ -115,23 +126,37 @@ def _subproblem(
 ) -> tuple[State, Tree, Goal]:
     """For the gradient over its norm, so that no square overflows."""
     slope, extent, rounding = model.slope, model.hessian.extent, model.rounding
-    radius = np.where(state.memory.radius > 0, state.memory.radius, np.maximum(extent, slope))
+    radius = np.where(state.memory.radius > 0, state.memory.radius, _first_radius(state, model))
     eps, relative = epsilon(slope), slope / extent
     # Where minima are not isolated, curvature of the gradient's order is none at all.
     near = slope * slope < 1e3 * rounding.certain
     shift = GRADIENT_ULPS * (eps + np.where(near, np.minimum(relative, 1), 0))
-    unseen = _UNSEEN_SHARE * np.minimum(abs(model.point.cost), model.size**2)
+    unseen = _UNSEEN_SHARE * _stake(model)
     strict, final = (
         np.maximum(np.minimum(a / extent / slope, _FORCING), 10 * eps)
         for a in (rounding.likely, rounding.likely + unseen)
     )
     loose = np.maximum(final, np.minimum(_FORCING, np.sqrt(relative)))
-    negligible = rounding.certain / slope / slope
+    negligible = (rounding.certain + _SETTLED_SHARE * _stake(model)) / slope / slope
     thorough = Thoroughness(_CHEAP_PRODUCTS, strict, negligible, final, shift)
     live = live & (slope > 0) & ~_is_stationary(model, limits)
     goal = Goal(radius / slope, loose, saddles.most_products(model.manifold), live, thorough)
     memory = state.memory._replace(scales=model.hessian.scales, radius=radius)
     return state._replace(memory=memory), scaled(1 / slope, model.gradient), goal
+
+
+def _first_radius(state: State, model: LocalModel) -> Array:
+    """A long step, or the shortest that holds the solver's last trust region."""
+    long = np.maximum(model.hessian.extent, model.slope)
+    if state.memory.solvers_radius is None:
+        return long
+    held = state.memory.solvers_radius * largest(map_leaves(lambda s: 1 / s, model.hessian.scales))
+    return np.minimum(np.maximum(held, _LEAST_FIRST_RADIUS * long), long)
+
+
+def _stake(model: LocalModel) -> Array:
+    """The decrease that a long step could give, if the cost is not nearer to 0."""
+    return np.minimum(abs(model.point.cost), model.size**2)
 
 
 def _is_stationary(model: LocalModel, limits: Limits) -> Array:
@@ -171,7 +196,11 @@ def _assessed(
     shown = tally.solved & (hidden <= rounding.likely)
     if limits.is_default:
         precise = (gain <= (limits.candidacy * model.size) ** 2) | (quiet > PATIENCE)
-        settled = settled | (shown & lost & precise)
+        precise = precise | (slope <= 4 * rounding.gradient)
+        not_worth_it = (tally.products >= _COSTLY_PRODUCTS) & (
+            gain <= _SETTLED_SHARE * _stake(model)
+        )
+        settled = settled | (shown & lost & precise) | (tally.solved & not_worth_it)
     elif limits.has_rtol:
         short = distance <= limits.rtol * manifold._length(x)
         near = (distance <= limits.rtol * manifold._size(x)) & tally.solved

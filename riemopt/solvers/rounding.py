@@ -47,7 +47,9 @@ class Rounding(NamedTuple):
         eps = epsilon(cost)
         vanished = eps**3 * np.minimum(fall, 1) + tiny(cost)
         certain = certain_rounding(cost, cost_terms, 0 * size) + vanished
-        return cls(certain, certain, certain, GRADIENT_ULPS * eps * gradient_terms).further(cost, size)
+        return cls(certain, certain, certain, GRADIENT_ULPS * eps * gradient_terms).further(
+            cost, size
+        )
 
     def further(self, cost: Array, size: Array) -> "Rounding":
         """The bounds where x is larger by about this size."""
@@ -55,4 +57,6 @@ class Rounding(NamedTuple):
         certain = (_POINT_ULPS * eps * size) ** 2
         likely = certain + COST_ULPS * eps * size * np.sqrt(abs(cost))
         possible = likely + COST_ULPS * eps * size * size
-        return Rounding._make(map(np.add, self, (certain, likely, possible, GRADIENT_ULPS * eps * size)))
+        return Rounding._make(
+            map(np.add, self, (certain, likely, possible, GRADIENT_ULPS * eps * size))
+        )

@@ -42,7 +42,7 @@ def blank_state(solver: Solver, manifold: Manifold, dtype: np.dtype, preconditio
 
 def _blank_gauge(unit: Array, iterations: Array, depends_on_basis: Array) -> Gauge:
     zero = np.zeros_like(unit)
-    return Gauge(unit, zero, zero, zero, zero, zero, zero, iterations, depends_on_basis)
+    return Gauge(unit, zero, zero, zero, zero, zero, zero, iterations, iterations, depends_on_basis)
 
 
 def _is_stepping(state: State, limits: Limits, *_: object) -> Array:

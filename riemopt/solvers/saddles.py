@@ -29,10 +29,14 @@ _MISSED_SHARE = 1e-3
 _CHEAP_PRODUCTS = 6
 """So many products are made for any problem, so that in few dimensions nothing is missed."""
 
-_ALLOWED_PRODUCTS, _ALLOWED_SHARE = 200, 0.25
-"""A search ends after this many products, or this share of the solve's evaluations if more."""
+_ALLOWED_PRODUCTS, _ALLOWED_SHARE, _ALLOWED_AT_START = 200, 0.1, 2000
+"""A search ends after this many products, or this share of the solve's evaluations if more. A
+start with no gradient is likely to be a saddle, and gets the last number."""
 
-_GROWTH, _MOST_TRIALS = 8, 50
+_FLAT = 1e-8
+"""Curvature under this share of the usual one is not told from 0, but by trying the cost."""
+
+_GROWTH, _MOST_TRIALS = 16, 40
 """Trials go both ways. They begin as short as can show in the cost, and grow by this factor."""
 
 _BARRIER = 100
@@ -44,17 +48,17 @@ def most_products(manifold: Manifold) -> int:
     return 5 * manifold.dim + 20
 
 
-def noise_goal(manifold: Manifold, state: State, radius: Array, shift: Array | None) -> Goal:
-    """For conjugate gradient from noise of norm 1."""
+def noise_goal(manifold: Manifold, radius: Array, allowed: Array, shift: Array | None) -> Goal:
+    """For conjugate gradient from noise of norm 1, with so many products allowed."""
     zero = np.zeros_like(radius)
     least = zero + 100 * epsilon(radius)
     enough = np.maximum(least, _MISSED_SHARE / math.sqrt(manifold.dim))
-    spent = (state.evaluations.gradient + state.evaluations.hessian).astype(radius.dtype)
-    most = np.minimum(
-        np.maximum(_ALLOWED_SHARE * spent, _ALLOWED_PRODUCTS), most_products(manifold)
-    )
     thorough = Thoroughness(_CHEAP_PRODUCTS, least, zero, enough, shift)
-    return Goal(radius, enough, most, zero == 0, thorough)
+    return Goal(radius, enough, np.minimum(allowed, most_products(manifold)), zero == 0, thorough)
+
+
+def spent_evaluations(state: State) -> Array:
+    return (state.evaluations.gradient + state.evaluations.hessian).astype(state.point.cost.dtype)
 
 
 class Search(NamedTuple):
@@ -84,7 +88,10 @@ def _noise_problem(model: LocalModel, state: State) -> tuple[Tree, Goal]:
     hessian = model.hessian
     g = hessian.gradient(hessian.as_gradient(noise(model.gradient)))
     shift = np.zeros_like(model.slope) + GRADIENT_ULPS * epsilon(g)
-    return scaled(1 / norm(g), g), noise_goal(model.manifold, state, 10 / shift, shift)
+    allowed = np.maximum(_ALLOWED_SHARE * spent_evaluations(state), _ALLOWED_PRODUCTS)
+    allowed = np.where(state.iterations > 0, allowed, _ALLOWED_AT_START)
+    goal = noise_goal(model.manifold, 1 / (_FLAT + 30 * shift), allowed, shift)
+    return scaled(1 / norm(g), g), goal
 
 
 @fused

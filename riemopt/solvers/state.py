@@ -61,7 +61,9 @@ class Gauge(NamedTuple):
     cost_terms: Array
     """The manifold's `_cost_rounding`. Scaled."""
     inverse_norm: Array
-    """A bound on the inverse of the Hessian, preconditioned or else scaled; 0 if there is none."""
+    """A bound on the inverse of the Hessian, preconditioned or else scaled."""
+    expiry: Array
+    """The iteration from which that bound is out of date."""
     since: Array
     """The iteration at which the unit was chosen."""
     depends_on_basis: Array

@@ -23,7 +23,7 @@ from .evaluation import plus_gradient, plus_products
 from .hessian import Hessian, Nearby
 from .noise import noise
 from .rounding import GRADIENT_ULPS, certain_rounding
-from .saddles import noise_goal
+from .saddles import noise_goal, spent_evaluations
 from .state import DUE, FRESH, HANDED_OVER, RUNNING, STUCK, Limits, Records, State, cost_noise
 from .truncated_cg import Goal, Tally, truncated_cg
 from .trust_region import MOST_IDLE
@@ -36,6 +36,9 @@ _RESCALE_BELOW = 2.0**-20
 
 _WELL_CONDITIONED = 1e3
 """Up to this condition number, a gradient that is lost in rounding shows a minimum."""
+
+_ALLOWED_PRODUCTS, _ALLOWED_SHARE = 60, 0.3
+"""The bound may take so many products, or this share of the solve's evaluations if more."""
 
 _STEADY = 0.01
 """By about this share the least curvature may change on the way to the minimizer (Kantorovich)."""
@@ -103,7 +106,8 @@ def _measured(
     skewed = manifold._basis_slope(near.x, egrad) > epsilon(size) ** (1 / 3) * terms * size
 
     norm, stuck = point.grad_norm * unit, state.status == STUCK
-    goal = limits.candidacy * curvature * manifold._length(point.x)
+    length = np.maximum(manifold._length(point.x), np.minimum(size, math.sqrt(manifold.dim)))
+    goal = limits.candidacy * curvature * length
     goal = np.maximum(goal, 0.1 * floor) if limits.has_rtol else goal
     idle = np.where(stuck, MOST_IDLE, state.records.idle)  # so that it is not sent back for ever
     spent = (idle >= PATIENCE) & (norm <= floor)
@@ -137,7 +141,7 @@ def _measured(
 def _confirmed(state: State, objective: Objective, limits: Limits) -> State:
     if not objective.manifold.dim:
         return state._replace(status=np.full_like(state.status, Status.CONVERGED.value))
-    state = when(state.gauge.inverse_norm == 0, _with_inverse_norm, state, objective)
+    state = when(state.iterations >= state.gauge.expiry, _with_inverse_norm, state, objective)
     return _verdict(state, objective.manifold, limits)
 
 
@@ -165,7 +169,8 @@ def _bend(manifold: Manifold, x: Array, egrad: Array) -> tuple:
 @fused
 def _noise_problem(hessian: Hessian, state: State) -> tuple[Array, Goal]:
     radius = _ILL_CONDITIONED / math.sqrt(hessian.manifold.dim) / state.gauge.curvature
-    goal = noise_goal(hessian.manifold, state, radius, None)
+    allowed = np.maximum(_ALLOWED_SHARE * spent_evaluations(state), _ALLOWED_PRODUCTS)
+    goal = noise_goal(hessian.manifold, radius, allowed, None)
     return _unit_noise(hessian, state.point.grad), goal
 
 
@@ -174,7 +179,7 @@ def _noted(state: State, source: HessianSource, tally: Tally) -> State:
     assert tally.ritz
     bound = np.where(tally.solved, tally.ritz.inverse_norm, math.inf)
     return state._replace(
-        gauge=state.gauge._replace(inverse_norm=bound),
+        gauge=state.gauge._replace(inverse_norm=bound, expiry=state.iterations + 2),
         evaluations=plus_products(state.evaluations, source, tally.products),
     )
 
@@ -210,8 +215,13 @@ def _verdict(state: State, manifold: Manifold, limits: Limits) -> State:
     goes_on = within_reach & (state.iterations < limits.max_iterations) & np.isfinite(excess)
     status = np.where(goes_on, RUNNING, 0 * state.status + HANDED_OVER)
     alarm = np.maximum(0.5 * norm / excess, np.minimum(gauge.floor, 0.5 * norm))
-    gauge = gauge._replace(alarm=alarm / gauge.unit, inverse_norm=np.where(drift < 1, bound, 0))
-    flat = gauge.curvature * np.maximum(length, gauge.size) ** 2 < _FLATTENED * (state.records.first - point.cost) * gauge.unit
+    gauge = gauge._replace(
+        alarm=alarm / gauge.unit, expiry=np.where(drift < 1, limits.max_iterations, gauge.expiry)
+    )
+    flat = (
+        gauge.curvature * np.maximum(length, gauge.size) ** 2
+        < _FLATTENED * (state.records.first - point.cost) * gauge.unit
+    )
     done = np.where(flat & limits.escapes_saddles, HANDED_OVER, 0 * status + Status.CONVERGED.value)
     status = np.where(met & np.isfinite(bound + rounding), done, status)
     return state._replace(gauge=gauge, status=status)

@@ -59,6 +59,9 @@ class TrustRegion(Solver):
     def is_refined(self) -> bool:
         return self.max_inner is None
 
+    def radius(self, memory: Array) -> Array:
+        return memory
+
     def start(self, manifold: Manifold, point: Point) -> Array:
         """The memory is the radius."""
         reach = manifold._reach
