@@ -245,10 +245,8 @@ def _reviewed(
     ratio = np.where(blurred, trial.decrease_by_slopes / gain, measured)
     accepted = (ratio > ACCEPTED_RATIO) & np.isfinite(trial.decrease)
 
-    # A whole Newton step that gains nothing, from a gradient that may be all rounding, is the end.
     at_floor = model.slope <= rounding.gradient
-    noisy = np.maximum(gain, abs(trial.decrease)) <= rounding.possible
-    settled = at_floor & newton.complete & noisy & (measured <= ACCEPTED_RATIO) & limits.is_default
+    settled = _ends_in_noise(model, newton, trial, accepted) & limits.is_default
     accepted = accepted & ~settled
 
     fell = accepted & ((-rise > rounding.certain) | (trial.grad_norm < best))
@@ -274,6 +272,21 @@ def _reviewed(
         state = state._replace(status=np.where(met, Status.CONVERGED.value, state.status))
     log.write(state, ~settled)
     return state
+
+
+def _ends_in_noise(model: LocalModel, newton: Newton, trial: Trial, accepted: Array) -> Array:
+    """Whether a step that gained nothing shows that only rounding errors are left."""
+    rounding, gain, stake = model.rounding, newton.gain, _stake(model)
+    unmeasured = np.maximum(gain, abs(trial.decrease)) <= rounding.possible
+    at_floor = (model.slope <= rounding.gradient) & (trial.decrease <= ACCEPTED_RATIO * gain)
+    # Terms that cancel inside the cost can lift the gradient's errors far above their bound.
+    level = (
+        model.slope * model.hessian.extent <= (10 * _SETTLED_SHARE + 100 * epsilon(gain)) * stake
+    )
+    futile = ~accepted | ((trial.slope > 0.5 * model.slope) & (trial.decrease <= rounding.certain))
+    nothing_left = level | (newton.complete & (gain <= rounding.certain))
+    nothing_left = nothing_left & (rounding.likely <= epsilon(gain) ** 0.5 * abs(model.point.cost))
+    return (at_floor & newton.complete & unmeasured) | (futile & nothing_left)
 
 
 def _at_trial(state: State, trial: Trial, accepted: Array) -> State:

@@ -101,7 +101,7 @@ def next_radius(
 ) -> Array:
     """After a step of this length, which gave this ratio of its predicted decrease."""
     wider = np.where((ratio > _GOOD_RATIO) & at_edge, _GROWTH * radius, radius)
-    narrower = _SHRINKING * np.where(length < radius, length, radius)
+    narrower = _SHRINKING * select(length < radius, length, radius)
     return np.where(accepted & (ratio > _POOR_RATIO), wider, narrower)
 
 
