@@ -49,8 +49,8 @@ def test_single_precision(n, k, rng, send):
 
 def test_new_values_and_batch_sizes_compile_nothing(rng, send, built):
     for members, scale, options in [
-        (2, 1.0, {}),
-        (1, 2.0, {"gtol": 1e-7, "history": False}),
+        (2, 1.0, {"rtol": 1e-8}),
+        (1, 2.0, {"rtol": 1e-7, "history": False}),
         (3, 1e-3, {"rtol": 1e-9, "max_iterations": 5000}),
     ]:
         a, b, x0, best = send(*planted_fit(rng, members, 3, 2))

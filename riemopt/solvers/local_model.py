@@ -62,13 +62,19 @@ def local_model(
 @fused
 def _at(manifold: Manifold, source: HessianSource, x: Tree, cost: Array, egrad: Tree) -> tuple:
     unit = unit_for(manifold, x, egrad)
-    point = point_from(manifold, Evaluated(x, cost, egrad), unit, True)
+    point = _tangent_point(manifold, Evaluated(x, cost, egrad), unit, True)
     cost_terms = manifold._cost_rounding(x, egrad) + np.zeros_like(cost)
     gradient_terms = manifold._gradient(x, entrywise(egrad, noise(egrad)))[0]
     normal = COST_ULPS * epsilon(x) * (abs(cost) + cost_terms) / manifold._length(x) ** 2
     around = Surroundings(cost, scaled(1 / unit, point.grad), manifold._rounding(x), normal)
     hessian = Hessian.at(manifold, source, point, unit)
     return point._replace(bend=None), hessian, around, (cost_terms, gradient_terms)
+
+
+def _tangent_point(manifold: Manifold, evaluated: Evaluated, unit: Array, bends: bool) -> Point:
+    """One projection leaves a normal part of eps times egrad, which large scales would magnify."""
+    point = point_from(manifold, evaluated, unit, bends)
+    return point._replace(grad=manifold._project(point.x, point.grad))
 
 
 @fused
@@ -99,7 +105,7 @@ def moved(manifold: Manifold, x: Tree, step: Tree) -> Tree:
 @fused
 def _trial(model: LocalModel, step: Tree, evaluated: Evaluated) -> Trial:
     manifold, here, unit = model.manifold, model.point, model.hessian.hessian.unit
-    there = point_from(manifold, evaluated, unit, False)
+    there = _tangent_point(manifold, evaluated, unit, False)
     slopes = manifold._inner(here.x, here.grad, step)
     slopes = slopes + manifold._inner_across(here.x, there.x, there.grad, step)
     g = entrywise(model.hessian.scales, manifold._whiten(there.x, scaled(1 / unit, there.grad)))
