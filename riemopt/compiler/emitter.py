@@ -112,6 +112,12 @@ def loads_wide(shape: Shape, dtype: np.dtype) -> bool:
     return math.prod(shape) * dtype.itemsize % 16 == 0
 
 
+def length_allowance(nodes: Sequence[Node]) -> float:
+    """The factor on a kernel's limits of length. A solve, which alone writes a history, is long,
+    and loses far more than a map does by not being one kernel."""
+    return 1.5 if any(node.op == "scatter" for node in nodes) else 1
+
+
 def _reals(a: Node | Value) -> int:
     return math.prod(a.shape) * (2 if a.dtype.kind == "c" else 1)
 

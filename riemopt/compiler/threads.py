@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..arrays import Shape, real_dtype
-from .emitter import Emitter, Unsupported, Value
+from .emitter import Emitter, Unsupported, Value, length_allowance
 from .graph import Graph, Node
 from .operations import as_slice
 from .tiles import padded
@@ -30,7 +30,8 @@ def fits_a_thread(nodes: Sequence[Node]) -> bool:
     terms = sum(size * max(node.shape) for size, node in zip(sizes, nodes) if node.op == "matmul")
     reals = max(size * (1 + (node.dtype.kind == "c")) for size, node in zip(sizes, nodes))
     heaviest = max(size * node.dtype.itemsize for size, node in zip(sizes, nodes))
-    small = min(sizes) > 0 and reals <= LARGEST_ARRAY and sum(sizes) + terms <= LARGEST_PROGRAM
+    short = sum(sizes) + terms <= LARGEST_PROGRAM * length_allowance(nodes)
+    small = min(sizes) > 0 and reals <= LARGEST_ARRAY and short
     return small and (not terms or heaviest <= LARGEST_PRODUCT_BYTES)
 
 

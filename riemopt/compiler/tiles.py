@@ -12,7 +12,7 @@ import numpy as np
 
 from ..arrays import Array, Shape, real_dtype
 from .dots import LEAST_INNER_SIDE, Dot
-from .emitter import Emitter, Unsupported, Value, tl_type
+from .emitter import Emitter, Unsupported, Value, length_allowance, tl_type
 from .graph import Graph, Node
 
 LARGEST_TILE_BYTES = 2**17
@@ -66,14 +66,16 @@ def _looped_bytes(graph: Graph) -> int:
 
 
 class Tiles(Emitter):
-    most_lines = 5500
+    most_lines: float = 5500
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()
         held = [(self.held_shape(node.shape), node.dtype) for node in graph.walk()]
         for shape, dtype in held:
             _check_fits(shape, dtype)
-        self._multiplications = 0
+        allowance = length_allowance(graph.walk())
+        self.most_lines *= allowance
+        self._multiplications_left = MOST_MULTIPLICATIONS * allowance
         products = [node for node in graph.walk() if node.op == "matmul"]
         self.product_bytes = max((real_dtype(a.dtype).itemsize for a in products), default=0)
         point = self.product_shape(graph)
@@ -217,8 +219,8 @@ class Tiles(Emitter):
 
     def emit_matmul(self, node: Node, a: Value, b: Value) -> Value:
         rank = len(node.shape)
-        self._multiplications += padded_entries(node.shape) * padded(a.shape[-1])
-        if self._multiplications > MOST_MULTIPLICATIONS:
+        self._multiplications_left -= padded_entries(node.shape) * padded(a.shape[-1])
+        if self._multiplications_left < 0:
             raise Unsupported("its matrix products are too large for one kernel")
         if rank == 2 and node.dtype.kind in "fc" and min(*a.shape, *b.shape) > 1:
             return self._dot(node, a, b)
