@@ -56,6 +56,21 @@ def small(source_of):
     return source_of(ro.Sphere(3).project, np.eye(3), np.eye(3))
 
 
+def fused_into_a_sum_over_threads(ptx):
+    """Whether a product is added unrounded to a shuffled copy of itself."""
+    origins = {}  # of each register: the factors of a product, and whether it has been shuffled
+    for op, result, rest in re.findall(r"^\s*(\S+)\s+(%\w+|\{_, %\w+\}), (.*);", ptx, re.MULTILINE):
+        result, operands = result.strip("{_, }"), re.findall(r"%\w+", rest)
+        known = next((origins[a] for a in operands if a in origins), None)
+        if op.startswith("fma") and origins.get(operands[-1]) == ({*operands[:2]}, True):
+            return True
+        if op.startswith("mul.f"):
+            origins[result] = ({*operands}, False)
+        elif known and op.startswith(("shfl", "cvt.u", "shl", "or.b", "mov")):
+            origins[result] = (known[0], known[1] or op.startswith("shfl"))
+    return False
+
+
 def check_binary(source, capability):
     """It has the parameters that we pass: ours, and two pointers that it never reads."""
     files, sizes = cuda.compile_source(source, capability)
@@ -63,6 +78,7 @@ def check_binary(source, capability):
     assert entry[1].count(".param") == len(source.types) + 2
     assert sizes["global_scratch_size"] == sizes["profile_scratch_size"] == 0
     assert not re.search(r"shl nuw (nsw )?<", Path(files["kernel.llir"]).read_text())
+    assert not fused_into_a_sum_over_threads(Path(files["kernel.ptx"]).read_text())
     assert Path(files["kernel.cubin"]).read_bytes()[:4] == b"\x7fELF"
 
 
@@ -71,6 +87,10 @@ def calls(rng):
         for j, dtype in enumerate((np.float32, np.float64)):
             a, b, x0, _ = (f.astype(dtype) for f in planted_fit(rng, 2, n, k))
             yield ro.minimize, (fit(a, b), x0, SOLVERS[(2 * i + j) % 4])
+    line = ro.Problem(
+        ro.Euclidean(2), lambda x, a: np.sum((a @ x - 1) ** 2), data=(np.ones((2, 35, 2)),)
+    )
+    yield ro.minimize, (line, np.zeros(2))
     a, b, x0, _ = planted_fit(rng, 2, 13, 3)
     for narrow in (a > 0, a.astype(np.float32)):
         yield ro.minimize, (fit(narrow, b), x0)

@@ -205,7 +205,12 @@ class Tiles(Emitter):
     def emit_sum(self, node: Node, a: Value) -> Value:
         if node.dtype.itemsize < 4:
             raise Unsupported(f"kernels have no sum in {node.dtype}")
-        code = self._reduced("tl.sum", self._masked(a, node.attr).code, a.shape, node.attr)
+        terms = self._masked(a, node.attr).code
+        if node.dtype.kind == "f":
+            # Or a thread adds its own product unrounded to the others' rounded ones. Threads then
+            # hold different sums, and may part ways at a branch. A plain 0 would be dropped.
+            terms = self.let(f"{terms} + (members < 0).to({tl_type(node.dtype)})")
+        code = self._reduced("tl.sum", terms, a.shape, node.attr)
         return Value(code, node.shape, node.dtype)
 
     def emit_max(self, node: Node, a: Value) -> Value:

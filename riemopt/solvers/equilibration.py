@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, tiny
+from ..arrays import Array, epsilon, tiny
 from ..compiler import fused, while_loop
 from ..linalg.basics import inner, largest, norm, scaled
 from ..objective import Objective
@@ -155,10 +155,16 @@ def _draw(like: Tree, draw: Array) -> Tree:
 @fused
 def _widest(state: tuple, model: Equilibrated, z: Tree, product: Tree, curvature: Array) -> tuple:
     (rows, draw), (manifold, _, x, *_), scales = state, model.hessian, model.scales
-    normal = entrywise(scales, z) - manifold._whiten(x, model.tangent(z))
+    normal = map_leaves(
+        _clear_difference, entrywise(scales, z), manifold._whiten(x, model.tangent(z))
+    )
     normal = entrywise(scales, scaled(curvature, normal))
     rows = map_leaves(lambda r, *a: np.maximum(r, abs(a[0]) + abs(a[1])), rows, product, normal)
     return rows, draw + 1
+
+
+def _clear_difference(a: Array, b: Array) -> Array:
+    return np.where(abs(a - b) > 8 * epsilon(a) * abs(a), a - b, 0)
 
 
 @fused

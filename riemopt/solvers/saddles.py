@@ -119,11 +119,13 @@ def _with_trial(now: Search, model: LocalModel, objective: Objective, direction:
 
 @fused
 def _judged(now: Search, model: LocalModel, trial: Trial) -> Search:
-    """A decrease that could be rounding counts if the slopes bear it out."""
+    """A decrease must be more than the gradient explains. One that could be rounding counts if the
+    slopes bear it out."""
     decrease, by_slopes, rounding = trial.decrease, trial.decrease_by_slopes, model.rounding
     there = rounding.further(model.point.cost, abs(now.length))
     borne_out = (decrease > there.likely) & (by_slopes > decrease / 4) & (by_slopes < 4 * decrease)
     better = ((decrease > there.possible) | borne_out) & (decrease > now.trial.decrease)
+    better = better & (now.found | (decrease > 2 * model.slope * abs(now.length)))
     blocked = ~better & (now.found | ~(decrease >= -_BARRIER * rounding.possible))
     turns = ~better & ~now.one_way
     grows = ~turns | (now.length < 0)

@@ -204,14 +204,15 @@ def _verdict(state: State, manifold: Manifold, limits: Limits) -> State:
     excess = np.where(norm > 0, np.maximum(excess, distance / (limits.rtol * length)), 0)
     condition = compliance * gauge.curvature
     drift = condition * distance / (_STEADY * length)
-    excess = np.maximum(excess, drift) if limits.is_default else excess
     spent = (state.records.idle >= PATIENCE) | (norm <= 0.1 * gauge.floor)
     lost = (norm <= gauge.floor) & (spent | (excess < 10)) & (condition <= _WELL_CONDITIONED)
+    excess = np.maximum(excess, drift) if limits.is_default else excess
     met = point.grad_norm <= limits.gtol
     if limits.has_rtol:
         met = met | (excess <= 1) | (lost & limits.is_default)
 
-    within_reach = (norm > gauge.floor) & (state.records.idle < PATIENCE) & limits.has_rtol
+    floor = np.where(condition <= _WELL_CONDITIONED, 0.1 * gauge.floor, gauge.floor)
+    within_reach = (norm > floor) & (state.records.idle < PATIENCE) & limits.has_rtol
     goes_on = within_reach & (state.iterations < limits.max_iterations) & np.isfinite(excess)
     status = np.where(goes_on, RUNNING, 0 * state.status + HANDED_OVER)
     alarm = np.maximum(0.5 * norm / excess, np.minimum(gauge.floor, 0.5 * norm))
