@@ -6,7 +6,7 @@ is centred on the landmarks that it has, and holds 0 for the others.
 
 import numpy as np
 
-from riemopt.arrays import Array, device_of, namespace, real_dtype
+from riemopt._core.arrays import Array, device_of, namespace, real_dtype
 from riemopt.linalg import eigh
 from riemopt.linalg.basics import adjoint, normalized, with_eigenvalues
 from riemopt.manifolds import Manifold

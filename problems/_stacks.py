@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from riemopt.arrays import (
+from riemopt._core.arrays import (
     Array,
     Shape,
     as_floats,

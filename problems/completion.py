@@ -9,11 +9,11 @@ import numpy as np
 import scipy.sparse
 import scipy.sparse.linalg
 
-from riemopt.arrays import Array, device_of, is_sparse, to_device, to_host, working_on
+from riemopt._core.arrays import Array, device_of, is_sparse, to_device, to_host, working_on
+from riemopt._core.trees import Parts, Tree, count_of, map_leaves, take
 from riemopt.linalg.basics import adjoint, inner
 from riemopt.manifolds import FixedRank
 from riemopt.problem import Problem
-from riemopt.trees import Parts, Tree, count_of, map_leaves, take
 
 from ._stacks import as_arguments, field_of, matrix_stacks
 

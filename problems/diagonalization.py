@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from riemopt.arrays import Array, device_of, to_device, working_on
+from riemopt._core.arrays import Array, device_of, to_device, working_on
 from riemopt.linalg import eigh
 from riemopt.linalg.basics import adjoint
 from riemopt.manifolds import Orthogonal, Unitary

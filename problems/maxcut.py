@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from riemopt.arrays import (
+from riemopt._core.arrays import (
     Array,
     as_floats,
     device_of,

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from riemopt import slots
-from riemopt.arrays import Array, common_device, device_of, epsilon, to_host, working_on
+from riemopt._core import specs as slots
+from riemopt._core.arrays import Array, common_device, device_of, epsilon, to_host, working_on
+from riemopt._core.trees import Tree, leaves, map_leaves, rebuilt, spread
 from riemopt.linalg.basics import adjoint, diagonal, inner, largest
-from riemopt.linalg.cholesky import cholesky_pair
-from riemopt.manifolds import Manifold, PositiveDefinite, Power, Product, batching
+from riemopt.linalg.decompositions.cholesky import cholesky_pair
+from riemopt.manifolds import Manifold, PositiveDefinite, Power, Product
+from riemopt.manifolds.machinery import batching
 from riemopt.problem import Problem
-from riemopt.trees import Tree, leaves, map_leaves, rebuilt, spread
 
 from ._stacks import ADD_THE_TRANSPOSE, as_arguments, in_double, shares
 

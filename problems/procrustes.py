@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from riemopt.arrays import Array, device_of, epsilon, working_on
+from riemopt._core.arrays import Array, device_of, epsilon, working_on
+from riemopt._core.trees import select
 from riemopt.compiler import fused
 from riemopt.linalg.basics import adjoint, eye_like, gram, inner, largest, normalized, scaled
-from riemopt.linalg.polar_factors import polar_factor
+from riemopt.linalg.decompositions.polar_factors import polar_factor
 from riemopt.manifolds import (
     Manifold,
     Orthogonal,
@@ -18,7 +19,6 @@ from riemopt.manifolds import (
     Unitary,
 )
 from riemopt.problem import Problem
-from riemopt.trees import select
 
 from . import _landmarks
 from ._stacks import as_arguments, field_of, matrix_sets, matrix_stacks, snapshot

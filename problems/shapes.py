@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from riemopt.arrays import Array, as_floats, device_of, real_dtype, working_on
+from riemopt._core.arrays import Array, as_floats, device_of, real_dtype, working_on
 from riemopt.linalg.basics import inner, norm, scaled
 from riemopt.problem import Problem
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from riemopt.arrays import Array, device_of, tiny, working_on
+from riemopt._core.arrays import Array, device_of, tiny, working_on
 from riemopt.linalg import eigh, svd
 from riemopt.linalg.basics import adjoint, column_dots, gram, norm
 from riemopt.manifolds import Grassmann

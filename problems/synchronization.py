@@ -7,8 +7,16 @@ import numpy as np
 import scipy.sparse
 import scipy.sparse.csgraph
 
-from riemopt.arrays import Array, as_array, as_floats, device_of, to_device, to_host, working_on
-from riemopt.compiler.operations import inner_product, sparse_product
+from riemopt._core.arrays import (
+    Array,
+    as_array,
+    as_floats,
+    device_of,
+    to_device,
+    to_host,
+    working_on,
+)
+from riemopt.compiler.ir.operations import inner_product, sparse_product
 from riemopt.linalg.basics import adjoint, skew_part
 from riemopt.manifolds import Power, SpecialOrthogonal, Unitary
 from riemopt.problem import Problem

@@ -4,10 +4,9 @@ import importlib
 from types import ModuleType
 
 from . import linalg
-from .callbacks import TracingWarning
-from .checks import check_manifold
 from .compiler import compiling
-from .derivative_checks import check_gradient, check_hessian
+from .diagnostics.derivatives import check_gradient, check_hessian
+from .diagnostics.manifold_laws import check_manifold
 from .driver import minimize
 from .manifolds import (
     ComplexCircle,
@@ -39,6 +38,7 @@ from .manifolds import (
     Symmetric,
     Unitary,
 )
+from .objective.derivation import TracingWarning
 from .plotting import plot_convergence
 from .problem import Problem
 from .result import Interrupted, Result, Status

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .arrays import Array, check_choice, to_host
+from ._core.arrays import Array, check_choice, to_host
 from .result import Result, Status
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import (
+from ._core.arrays import (
     Array,
     as_array,
     check_unmasked,
@@ -19,12 +19,12 @@ from .arrays import (
     members_of,
     own_array,
 )
+from ._core.specs import checked
+from ._core.trees import leaves, map_leaves
 from .compiler import StandIn
-from .compiler.tracer import Untraceable
-from .foreign import Bridge, JaxBridge, TorchBridge
+from .compiler.tracing.tracer import Untraceable
 from .manifolds import Manifold
-from .slots import checked
-from .trees import leaves, map_leaves
+from .objective.foreign import Bridge, JaxBridge, TorchBridge
 
 Callback = Callable[..., Any]
 

@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from . import storage
-from .arrays import Array, members_of, to_host
-from .trees import Parts, map_arrays
+from ._core import storage
+from ._core.arrays import Array, members_of, to_host
+from ._core.trees import Parts, map_arrays
 
 Execution = Literal["compiled", "arrays", "loop"]
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 import riemopt as ro
-from riemopt.arrays import to_host
+from riemopt._core.arrays import to_host
 
 SOLVERS = [ro.GradientDescent(), ro.ConjugateGradient(), ro.TrustRegion(), ro.LBFGS(memory=3)]
 

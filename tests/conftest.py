@@ -8,10 +8,11 @@ import pytest
 import threadpoolctl
 
 import riemopt as ro
-from riemopt.arrays import CPU, parse_device, to_device, to_host
-from riemopt.compiler import cuda, shortcuts
+from riemopt._core.arrays import CPU, parse_device, to_device, to_host
+from riemopt._core.trees import map_arrays
+from riemopt.compiler.backends.triton import backend as cuda
+from riemopt.compiler.runtime import launch_cache as shortcuts
 from riemopt.driver import jobs
-from riemopt.trees import map_arrays
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 

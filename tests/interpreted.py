@@ -4,7 +4,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from riemopt.compiler import cuda, triton_process
+from riemopt.compiler.backends.triton import backend as cuda
+from riemopt.compiler.backends.triton import build_process as triton_process
 
 NUMPY_NAMES = {"pow": "power", "atan2": "arctan2"}
 NUMPY_NAMES.update({f"a{f}": f"arc{f}" for f in ("sin", "cos", "tan", "sinh", "cosh", "tanh")})

@@ -12,9 +12,10 @@ import numpy as np
 import pytest
 
 import riemopt as ro
-from riemopt.arrays import CPU
-from riemopt.compiler import cuda, triton_process
-from riemopt.compiler.emitter import Unsupported
+from riemopt._core.arrays import CPU
+from riemopt.compiler.backends.triton import backend as cuda
+from riemopt.compiler.backends.triton import build_process as triton_process
+from riemopt.compiler.backends.triton.emitter import Unsupported
 
 from .cases import SOLVERS, assert_close, fit, planted_fit
 

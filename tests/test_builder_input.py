@@ -12,7 +12,8 @@ import scipy.sparse
 from scipy.spatial.transform import Rotation
 
 import riemopt as ro
-from riemopt.arrays import to_host
+from riemopt._core.arrays import to_host
+from riemopt._core.trees import leaves
 from riemopt.problems import (
     completion,
     diagonalization,
@@ -23,7 +24,6 @@ from riemopt.problems import (
     subspace,
     synchronization,
 )
-from riemopt.trees import leaves
 
 from .cases import adjoint, assert_close, gaussian, projector, with_spectrum
 

@@ -10,7 +10,7 @@ import scipy.sparse
 from scipy.spatial.transform import Rotation
 
 import riemopt as ro
-from riemopt.arrays import to_host
+from riemopt._core.arrays import to_host
 from riemopt.problems import (
     completion,
     diagonalization,

@@ -10,9 +10,9 @@ import scipy.linalg
 import scipy.sparse
 
 import riemopt as ro
-from riemopt.arrays import to_host
-from riemopt.compiler import simplify
-from riemopt.compiler.checked import record
+from riemopt._core.arrays import to_host
+from riemopt.compiler.passes import simplify
+from riemopt.compiler.tracing.validation import record
 
 from .cases import assert_close, fit, frames, planted_fit, projector, svd_polar, with_spectrum
 

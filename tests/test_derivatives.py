@@ -5,11 +5,11 @@ import pytest
 import scipy.sparse
 
 import riemopt as ro
-from riemopt.arrays import to_host
-from riemopt.compiler import fusion
-from riemopt.compiler.operations import ELEMENTWISE, OPERATIONS
-from riemopt.compiler.reverse_rules import ELEMENTWISE_RULES, OTHER_RULES
-from riemopt.driver.inputs import Plan
+from riemopt._core.arrays import to_host
+from riemopt.compiler.ir.elementwise import ELEMENTWISE_RULES, OTHER_RULES
+from riemopt.compiler.ir.operations import ELEMENTWISE, OPERATIONS
+from riemopt.compiler.runtime import jit as fusion
+from riemopt.driver.plan import Plan
 
 from .cases import assert_close, frames, gaussian, planted_fit, projector, svd_polar, with_spectrum
 from .expressions import random_cost

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import riemopt as ro
-from riemopt.arrays import to_device
-from riemopt.compiler import cuda, shortcuts
+from riemopt._core.arrays import to_device
+from riemopt.compiler.backends.triton import backend as cuda
+from riemopt.compiler.runtime import launch_cache as shortcuts
 
 from .cases import SOLVERS, assert_close, fit, name_of, planted_fit
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import riemopt as ro
-from riemopt.compiler import interpreter
+from riemopt.compiler.backends import numpy as interpreter
 
 from .cases import assert_close
 from .test_derivatives import derivatives, objective_of

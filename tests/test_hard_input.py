@@ -5,7 +5,7 @@ import pytest
 import scipy.linalg
 
 import riemopt as ro
-from riemopt.arrays import to_host
+from riemopt._core.arrays import to_host
 
 from .cases import adjoint, assert_close, frames, gaussian, projector, svd_polar
 

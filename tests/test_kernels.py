@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import riemopt as ro
-from riemopt.arrays import to_host
-from riemopt.compiler import kernel, tiles
+from riemopt._core.arrays import to_host
+from riemopt.compiler.backends.triton import tiles
+from riemopt.compiler.runtime import kernel
 from riemopt.driver import jobs, rounds
 
 from .cases import SOLVERS, assert_close, fit, frames, name_of, planted_fit

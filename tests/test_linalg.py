@@ -7,7 +7,7 @@ import scipy.linalg
 
 import riemopt as ro
 from riemopt import linalg
-from riemopt.arrays import to_host
+from riemopt._core.arrays import to_host
 
 from .cases import adjoint, assert_close, gaussian, svd_polar
 from .test_derivatives import check_against_differences, derivatives

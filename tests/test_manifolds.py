@@ -9,8 +9,9 @@ import scipy.linalg
 import scipy.stats
 
 import riemopt as ro
-from riemopt.arrays import to_host
-from riemopt.compiler import kernel, strips
+from riemopt._core.arrays import to_host
+from riemopt.compiler.backends.triton import strip_mining as strips
+from riemopt.compiler.runtime import kernel
 
 from .cases import SOLVERS, adjoint, assert_close, gaussian, name_of, projector, svd_polar
 

@@ -10,8 +10,8 @@ import scipy.linalg
 import scipy.sparse
 
 import riemopt as ro
-from riemopt.arrays import to_host
-from riemopt.trees import leaves, map_leaves
+from riemopt._core.arrays import to_host
+from riemopt._core.trees import leaves, map_leaves
 
 from .cases import SOLVERS, adjoint, assert_close, frames, gaussian, name_of, svd_polar
 

@@ -5,9 +5,9 @@ import pytest
 import scipy.sparse
 
 import riemopt as ro
-from riemopt.arrays import to_host
-from riemopt.compiler.interpreter import run_graph
-from riemopt.compiler.operations import UFUNCS
+from riemopt._core.arrays import to_host
+from riemopt.compiler.backends.numpy import run_graph
+from riemopt.compiler.ir.operations import UFUNCS
 
 from .cases import assert_close
 from .test_operations import traced

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import riemopt as ro
-from riemopt.arrays import to_host
-from riemopt.trees import leaves, map_leaves
+from riemopt._core.arrays import to_host
+from riemopt._core.trees import leaves, map_leaves
 
 from .test_more_manifolds import COMPOSITE, PLAIN
 

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from riemopt.arrays import device_of, to_host
-from riemopt.compiler import emitter, tiles
-from riemopt.compiler.checked import record
-from riemopt.compiler.fusion import compiling, run_as_kernel
-from riemopt.compiler.interpreter import run_graph
-from riemopt.compiler.simplify import Simplifier
+from riemopt._core.arrays import device_of, to_host
+from riemopt.compiler.backends.numpy import run_graph
+from riemopt.compiler.backends.triton import emitter, tiles
+from riemopt.compiler.passes.simplify import Simplifier
+from riemopt.compiler.runtime.jit import compiling, run_as_kernel
+from riemopt.compiler.tracing.validation import record
 from riemopt.linalg.basics import rough_product
 
 from .cases import gaussian

@@ -5,7 +5,7 @@ import pytest
 from matplotlib import pyplot
 
 import riemopt as ro
-from riemopt.arrays import to_host
+from riemopt._core.arrays import to_host
 
 from .cases import assert_close, fit, planted_fit
 

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 
 import riemopt as ro
-from riemopt.arrays import parse_device, to_device
+from riemopt._core.arrays import parse_device, to_device
 
 from .cases import assert_close
 

@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 
 import riemopt as ro
-from riemopt.arrays import to_host
+from riemopt._core.arrays import to_host
 from riemopt.problems import procrustes, subspace
 
 from .cases import (

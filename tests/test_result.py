@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import riemopt as ro
-from riemopt import storage
-from riemopt.arrays import to_host
+from riemopt._core import storage
+from riemopt._core.arrays import to_host
 
 from .cases import assert_close, fit, planted_fit
 

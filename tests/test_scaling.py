@@ -13,10 +13,11 @@ import threadpoolctl
 from dask.distributed import Client, LocalCluster
 
 import riemopt as ro
-from riemopt import chunks, cores
-from riemopt.arrays import to_host
-from riemopt.driver import memory, starts
-from riemopt.trees import leaves
+from riemopt._core import chunks, cores
+from riemopt._core.arrays import to_host
+from riemopt._core.trees import leaves
+from riemopt.driver import starts
+from riemopt.driver.scaling import memory
 
 from .cases import assert_close, fit, planted_fit, svd_polar
 

@@ -5,7 +5,7 @@ import pytest
 import scipy.optimize
 
 import riemopt as ro
-from riemopt.arrays import to_host
+from riemopt._core.arrays import to_host
 from riemopt.solvers.conjugate_gradient import RULES
 
 from .cases import (

@@ -7,8 +7,8 @@ import pytest
 import scipy.optimize
 
 import riemopt as ro
-from riemopt.arrays import to_host
-from riemopt.trees import map_leaves
+from riemopt._core.arrays import to_host
+from riemopt._core.trees import map_leaves
 
 SOLVERS = [ro.TrustRegion(), ro.LBFGS(), ro.ConjugateGradient(), ro.GradientDescent()]
 each_solver = pytest.mark.parametrize("solver", SOLVERS, ids=lambda s: type(s).__name__)

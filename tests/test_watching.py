@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import riemopt as ro
-from riemopt.arrays import to_host
+from riemopt._core.arrays import to_host
 from riemopt.driver import rounds
 
 from .cases import SOLVERS, assert_close, fit, name_of, planted_fit, svd_polar

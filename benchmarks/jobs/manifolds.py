@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import riemopt as ro
-from riemopt.trees import leaves, rebuilt
+from riemopt._core.trees import leaves, rebuilt
 
 from ..peers.frames import Formulas
 from ..peers.manifolds import FORMULAS, geoopt_map

@@ -8,7 +8,7 @@ import numpy as np
 import scipy.sparse
 
 import riemopt as ro
-from riemopt.arrays import to_device
+from riemopt._core.arrays import to_device
 from riemopt.problems import maxcut, subspace, synchronization
 
 from ..jobs.graphs import pose_graph, random_graph, torus

@@ -1,12 +1,20 @@
 """Array code -> graph -> arrays or a Triton kernel. Knows no geometry."""
 
-from . import composites, einsum, indexing  # noqa: F401  (they fill the table of NumPy functions)
-from .calls import like_first, over_stacks, primitive
-from .control import Probe, constant_like, for_each_entry, for_loop, scatter, when, while_loop
-from .fusion import compiling, fused
-from .halting import Halt
-from .packing import Opaque, Table
-from .tracer import StandIn
+from .runtime.halting import Halt
+from .runtime.jit import compiling, fused
+from .runtime.packing import Opaque, Table
+from .tracing import composites, einsum, indexing  # noqa: F401  (they fill the table of NumPy functions)
+from .tracing.control import (
+    Probe,
+    constant_like,
+    for_each_entry,
+    for_loop,
+    scatter,
+    when,
+    while_loop,
+)
+from .tracing.primitives import like_first, over_stacks, primitive
+from .tracing.tracer import StandIn
 
 __all__ = [
     "Halt",

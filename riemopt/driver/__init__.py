@@ -1,5 +1,5 @@
 """`minimize`: from a problem to shards of its batch, their rounds, and one result."""
 
-from .public import minimize
+from .options import minimize
 
 __all__ = ["minimize"]

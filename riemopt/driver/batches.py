@@ -4,18 +4,18 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterable
 
-from ..arrays import CPU, to_device, working_on
+from .._core.arrays import CPU, to_device, working_on
+from .._core.cores import on_all_cores
+from .._core.trees import Tree, take
 from ..compiler import compiling
-from ..cores import on_all_cores
 from ..problem import Problem
 from ..result import Interrupted, Result
-from ..trees import Tree, take
-from .gathering import Gathering
-from .inputs import Plan, Shard
 from .jobs import Options, run, solve_in_worker
-from .memory import shard_size, share_of_a_core
+from .plan import Plan, Shard
 from .progress import ProgressBar
-from .streaming import Conveyor
+from .scaling.gathering import Gathering
+from .scaling.memory import shard_size, share_of_a_core
+from .scaling.streaming import Conveyor
 from .watch import Watch
 
 _CHECKED_MEMBERS = 64

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import CPU, Array, device_of, epsilon, real_dtype, working_on
-from ..compiler import compiling, cuda
+from .._core.arrays import CPU, Array, device_of, epsilon, real_dtype, working_on
+from ..compiler import compiling
+from ..compiler.backends.triton import backend as cuda
 from ..result import Evaluations, Execution, Result
 from ..solvers import Solver
-from ..solvers.state import Limits
-from .inputs import Job, Recipe, Shard
+from ..solvers.loop.state import Limits
+from .plan import Job, Recipe, Shard
 from .progress import ProgressBar
 from .rounds import Run
 from .starts import best_copies

@@ -6,21 +6,30 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import CPU, Array, device_of, is_dense, namespace, real_dtype, to_device, to_host
+from .._core.arrays import (
+    CPU,
+    Array,
+    device_of,
+    is_dense,
+    namespace,
+    real_dtype,
+    to_device,
+    to_host,
+)
+from .._core.trees import copied, count_of, leaves, map_arrays, put, take
 from ..compiler import Halt, StandIn, Table, compiling
-from ..compiler.emitter import Unsupported
-from ..compiler.fusion import call_fused, run_as_kernel
-from ..compiler.packing import Arguments, unpacked
+from ..compiler.backends.triton.emitter import Unsupported
+from ..compiler.runtime.jit import call_fused, run_as_kernel
+from ..compiler.runtime.packing import Arguments, unpacked
 from ..manifolds import Manifold
-from ..objective import Objective
+from ..objective.programs import Objective
 from ..result import History, Status
 from ..solvers import Solver
-from ..solvers.log import Log
-from ..solvers.refinement import as_refined, blank_memory, refine
-from ..solvers.run import advance, blank_state
-from ..solvers.state import FRESH, HANDED_OVER, OFF_MANIFOLD, Limits, State
-from ..trees import copied, count_of, leaves, map_arrays, put, take
-from .inputs import Job
+from ..solvers.loop.history import Log
+from ..solvers.loop.run import advance, blank_state
+from ..solvers.loop.state import FRESH, HANDED_OVER, OFF_MANIFOLD, Limits, State
+from ..solvers.stopping.refinement import as_refined, blank_memory, refine
+from .plan import Job
 from .progress import ProgressBar
 from .watch import Progress, Watch
 

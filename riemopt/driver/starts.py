@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import CPU, Array, device_of, namespace
-from ..manifolds import Manifold, batching
+from .._core.arrays import CPU, Array, device_of, namespace
+from .._core.specs import broadcast
+from .._core.trees import Tree, leaves, map_arrays, rebuilt
+from ..manifolds import Manifold
+from ..manifolds.machinery import batching
 from ..result import Evaluations, Result
-from ..slots import broadcast
-from ..trees import Tree, leaves, map_arrays, rebuilt
 
 # Random numbers in a block of members. Each block has a seed of its own.
 _CPU_BLOCK_ENTRIES, _GPU_BLOCK_ENTRIES = 2**16, 2**22

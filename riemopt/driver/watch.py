@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, device_of, to_device, to_host
+from .._core.arrays import Array, device_of, to_device, to_host
 from .progress import ProgressBar
 
 

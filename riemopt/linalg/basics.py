@@ -4,10 +4,10 @@ import functools
 
 import numpy as np
 
-from ..arrays import Array, Shape, epsilon, real_dtype, tiny
+from .._core.arrays import Array, Shape, epsilon, real_dtype, tiny
+from .._core.trees import Parts, spread
 from ..compiler import StandIn, constant_like, when
-from ..compiler.operations import inner_product, over_member
-from ..trees import Parts, spread
+from ..compiler.ir.operations import inner_product, over_member
 
 
 def adjoint(a: Array) -> Array:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import (
+from .._core.arrays import (
     CPU,
     Array,
     as_floats,
@@ -18,10 +18,14 @@ from ..arrays import (
     whole_number,
     working_on,
 )
-from ..chunks import in_chunks, members_in_cache
-from ..compiler import StandIn, over_stacks, shortcuts
-from ..trees import map_arrays
-from . import eigen, functions, polar_factors, reflections, singular, statistics
+from .._core.chunks import in_chunks, members_in_cache
+from .._core.trees import map_arrays
+from ..compiler import StandIn, over_stacks
+from ..compiler.runtime import launch_cache as shortcuts
+from .decompositions import eigen, polar_factors, singular
+from .decompositions import householder as reflections
+from .functions import general as functions
+from .functions import statistics
 
 
 def svd(a: Array, full_matrices: bool = False, compute_uv: bool = True) -> Any:

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from ..compiler import StandIn, over_stacks
-from ..compiler.numpy_api import floats, implements, lifted
-from ..compiler.tracer import trace_of
-from .cholesky import cholesky_pair
-from .eigen import eigh_of_lower
-from .elimination import small_determinant
-from .refinement import mirrored
-from .singular import condition_number, full_svd, singular_values, thin_svd
-from .solving import inv, slogdet, solve
+from ..compiler.tracing.numpy_api import floats, implements, lifted
+from ..compiler.tracing.tracer import trace_of
+from .decompositions.cholesky import cholesky_pair
+from .decompositions.eigen import eigh_of_lower
+from .decompositions.eigen_refinement import mirrored
+from .decompositions.elimination import small_determinant
+from .decompositions.singular import condition_number, full_svd, singular_values, thin_svd
+from .decompositions.solving import inv, slogdet, solve
 
 # NumPy does not export the types of its results.
 _Slogdet, _Eigh = type(np.linalg.slogdet(np.eye(1))), type(np.linalg.eigh(np.eye(1)))

@@ -1,23 +1,23 @@
 """Manifolds, as formulas."""
 
-from .base import Manifold
-from .curved import Curved
 from .euclidean import Euclidean
 from .fixed_rank import FixedRank
-from .generalized import GeneralizedGrassmann, GeneralizedStiefel
-from .grassmann import Grassmann
+from .frames.generalized import GeneralizedGrassmann, GeneralizedStiefel
+from .frames.grassmann import Grassmann
+from .frames.orthogonal import Orthogonal, SpecialOrthogonal
+from .frames.stiefel import Stiefel
+from .frames.unitary import SpecialUnitary, Unitary
 from .hyperbolic import Hyperboloid, PoincareBall
-from .oblique import ComplexCircle, Oblique
-from .orthogonal import Orthogonal, SpecialOrthogonal
+from .machinery.base import Manifold
+from .machinery.curved import Curved
 from .positive import Positive, Simplex
-from .positive_definite import PositiveDefinite, SpecialPositiveDefinite
 from .power import Power
 from .product import Product, SpecialEuclidean
 from .semidefinite import Elliptope, PositiveSemidefinite
-from .sphere import Sphere, SubspaceSphere
-from .stiefel import Stiefel
+from .spd.positive_definite import PositiveDefinite, SpecialPositiveDefinite
+from .spheres.oblique import ComplexCircle, Oblique
+from .spheres.sphere import Sphere, SubspaceSphere
 from .symmetric import SkewSymmetric, Symmetric
-from .unitary import SpecialUnitary, Unitary
 
 __all__ = [
     "ComplexCircle",

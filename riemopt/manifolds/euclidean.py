@@ -5,9 +5,9 @@ import math
 
 import numpy as np
 
-from ..arrays import Array, Shape, whole_number
+from .._core.arrays import Array, Shape, whole_number
 from ..linalg.basics import largest, norm
-from .base import Manifold
+from .machinery.base import Manifold
 
 
 class Flat(Manifold):

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, epsilon, is_sparse, tiny
+from .._core.arrays import Array, epsilon, is_sparse, tiny
+from .._core.specs import Slot, shapes_of
+from .._core.trees import Parts, Tree
 from ..compiler import fused
 from ..linalg.basics import adjoint, eye_like, largest, norm
-from ..linalg.orthonormal import measured
-from ..linalg.polar_factors import polar_factor, polish
-from ..linalg.reflections import qr
-from ..linalg.singular import thin_svd
-from ..slots import Slot, shapes_of
-from ..trees import Parts, Tree
-from .base import Manifold
+from ..linalg.decompositions.householder import qr
+from ..linalg.decompositions.orthonormal import measured
+from ..linalg.decompositions.polar_factors import polar_factor, polish
+from ..linalg.decompositions.singular import thin_svd
+from .machinery.base import Manifold
 
 _SVD_ULPS = 4
 """Each step factors the point anew, which moves it further than one rounding does."""

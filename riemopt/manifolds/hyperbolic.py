@@ -5,11 +5,11 @@ import math
 
 import numpy as np
 
-from ..arrays import Array, Shape, epsilon
+from .._core.arrays import Array, Shape, epsilon
+from .._core.trees import spread
 from ..compiler import StandIn, when
 from ..linalg.basics import inner, largest, nan_unless, norm, scaled
-from ..trees import spread
-from .curved import Curved
+from .machinery.curved import Curved
 
 
 @dataclasses.dataclass(frozen=True)

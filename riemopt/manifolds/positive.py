@@ -5,14 +5,14 @@ import math
 
 import numpy as np
 
-from ..arrays import Array, Shape, epsilon, tiny
+from .._core.arrays import Array, Shape, epsilon, tiny
+from .._core.trees import spread
 from ..compiler import when, while_loop
-from ..compiler.operations import over_last
+from ..compiler.ir.operations import over_last
 from ..linalg.basics import inner, largest, nan_unless
-from ..trees import spread
-from .curved import Curved
 from .euclidean import checked_sides
-from .sphere import Sphere
+from .machinery.curved import Curved
+from .spheres.sphere import Sphere
 
 _LEAST_SHARE_OF_ROOT = 0.01
 

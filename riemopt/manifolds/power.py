@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, whole_number
+from .._core.arrays import Array, whole_number
+from .._core.specs import Slot, shapes_of
+from .._core.trees import Tree, leaves, map_arrays, map_leaves, rebuilt
 from ..compiler import StandIn, for_each_entry, over_stacks
 from ..linalg.basics import largest, norm
-from ..slots import Slot, shapes_of
-from ..trees import Tree, leaves, map_arrays, map_leaves, rebuilt
-from .base import Manifold, Mirror
-from .batching import run_formula
+from .machinery.base import Manifold, Mirror
+from .machinery.batching import run_formula
 
 _MOST_LOOPED = 32  # each turn passes over all copies
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..trees import Parts, Tree, leaves
-from .base import Manifold, Mirror
-from .batching import run_formula
+from .._core.arrays import Array
+from .._core.trees import Parts, Tree, leaves
 from .euclidean import Euclidean
-from .orthogonal import SpecialOrthogonal
+from .frames.orthogonal import SpecialOrthogonal
+from .machinery.base import Manifold, Mirror
+from .machinery.batching import run_formula
 
 
 def _extreme(plain: Callable, of_arrays: Callable, values: Iterable[Any]) -> Any:

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from ..arrays import Array, epsilon
+from .._core.arrays import Array, epsilon
 from ..compiler import when
 from ..linalg.basics import (
     adjoint,
@@ -21,12 +21,12 @@ from ..linalg.basics import (
     scaled,
     skew_part,
 )
-from ..linalg.cholesky import cholesky_pair
-from ..linalg.equations import lyapunov
-from ..linalg.polar_factors import polar_factor
-from .base import Manifold
-from .tall import Tall, slope_along_bases
-from .unit_vectors import UnitVectors
+from ..linalg.decompositions.cholesky import cholesky_pair
+from ..linalg.decompositions.polar_factors import polar_factor
+from ..linalg.functions.equations import lyapunov
+from .frames.tall import Tall, slope_along_bases
+from .machinery.base import Manifold
+from .spheres.unit_vectors import UnitVectors
 
 
 class _Factors(Tall):

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 
-from ..arrays import Array, Shape
+from .._core.arrays import Array, Shape
 from ..linalg.basics import hermitian_part, norm, normalized, skew_part
 from .euclidean import Flat
 

@@ -3,11 +3,11 @@
 import abc
 from typing import Any, ClassVar, NamedTuple
 
-from ..arrays import Array
+from .._core.arrays import Array
+from .._core.trees import Tree
 from ..manifolds import Manifold
-from ..objective import Objective
-from ..trees import Tree
-from .state import Limits, Point, State
+from ..objective.programs import Objective
+from .loop.state import Limits, Point, State
 
 
 class Proposal(NamedTuple):

@@ -5,11 +5,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..arrays import Array, check_choice
+from .._core.arrays import Array, check_choice
 from ..compiler import fused
 from ..linalg.basics import scaled
 from ..manifolds import Manifold
-from .line_search import LineSearchSolver, Move, Products, Turn
+from .subsolvers.line_search import LineSearchSolver, Move, Products, Turn
 
 
 def _hager_zhang(p: Products) -> Array:

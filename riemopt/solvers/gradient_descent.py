@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from ..manifolds import Manifold
-from .line_search import LineSearchSolver, Move, Products, Turn
+from .subsolvers.line_search import LineSearchSolver, Move, Products, Turn
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, epsilon, whole_number
+from .._core.arrays import Array, epsilon, whole_number
+from .._core.trees import map_arrays, select
 from ..linalg.basics import scaled
 from ..manifolds import Manifold
-from ..trees import map_arrays, select
-from .line_search import LineSearchSolver, Move, Turn
-from .state import Point
+from .loop.state import Point
+from .subsolvers.line_search import LineSearchSolver, Move, Turn
 
 
 class Pair(NamedTuple):

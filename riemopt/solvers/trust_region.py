@@ -5,16 +5,16 @@ import math
 
 import numpy as np
 
-from ..arrays import Array, epsilon, whole_number
+from .._core.arrays import Array, epsilon, whole_number
+from .._core.trees import select
 from ..compiler import fused
 from ..manifolds import Manifold
-from ..objective import Objective
-from ..trees import select
+from ..objective.hessian import Hessian
+from ..objective.programs import Objective
 from .base import Proposal, Review, Solver
-from .hessian import Hessian
-from .local_model import moved
-from .state import RUNNING, Gauge, Limits, Point, State, cost_noise, is_admissible
-from .truncated_cg import Goal, truncated_cg
+from .loop.state import RUNNING, Gauge, Limits, Point, State, cost_noise, is_admissible
+from .stopping.local_model import moved
+from .subsolvers.truncated_cg import Goal, truncated_cg
 
 ACCEPTED_RATIO, _POOR_RATIO, _GOOD_RATIO = 0.1, 0.25, 0.75
 """Of the actual decrease to the predicted one. A step above the first is taken. One under the

@@ -1,0 +1,1 @@
+"""Arrays, trees of them, their specs, and parts of a batch. It imports no other layer."""

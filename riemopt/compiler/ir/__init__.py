@@ -1,0 +1,1 @@
+"""The graph, and one record for each operation."""

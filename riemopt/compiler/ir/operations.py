@@ -1,0 +1,141 @@
+"""The table of operations: each one's shape rule, and how it runs on a batch of arrays."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._core.arrays import Array, Shape, device_of, namespace, real_dtype
+
+
+class Operation(NamedTuple):
+    shape: Callable[..., Shape]
+    """(attr, *shapes of one member's operands) -> shape of its result."""
+    run: Callable[..., Array]
+    """(node, *operands) -> result, all with a leading batch axis."""
+
+
+UFUNCS = """
+    add subtract multiply divide negative power absolute sign conjugate maximum minimum sqrt exp
+    expm1 log log1p sin cos tan arcsin arccos arctan arctan2 hypot sinh cosh tanh arcsinh arccosh
+    arctanh logaddexp floor ceil isnan isfinite less less_equal greater greater_equal equal
+    not_equal logical_and logical_or logical_not
+""".split()
+
+
+ELEMENTWISE = frozenset((*UFUNCS, "real", "imag", "where", "astype"))
+
+_SHORT_ROW = 48
+
+
+def over_member(method: str, a: Array) -> Array:
+    """Each member's "sum" or "max". CuPy gives a segment one block, and a whole array all."""
+    if len(a) == 1 and not isinstance(a, np.ndarray):
+        return getattr(a, method)()[None]
+    return over_last(method, a, a.ndim - 1)
+
+
+def over_last(method: str, a: Array, count: int = 1) -> Array:
+    """The "sum" or "max" over the last axes. NumPy's own spend 30 ns on each short row."""
+    kept, length = a.shape[: a.ndim - count], math.prod(a.shape[a.ndim - count :])
+    if isinstance(a, np.ndarray) and a.dtype.char in "fd" and 0 < length <= _SHORT_ROW < a.size:
+        rows = a.reshape(-1, length)
+        return (np.einsum("ij->i", rows) if method == "sum" else rows.T.copy().max(0)).reshape(kept)
+    return getattr(a, method)(axis=tuple(range(len(kept), a.ndim)))
+
+
+def inner_product(u: Array, v: Array) -> Array:
+    """Re sum(conj(u) v) for each member. BLAS does it on the CPU, without the temporary."""
+    size = math.prod(u.shape[1:])
+    u, v = u.reshape(len(u), size), v.reshape(len(v), size)
+    if u.dtype.kind == "c":  # the same as for twice as many real numbers
+        u, v = (a if a.flags.c_contiguous else a.copy(order="C") for a in (u, v))
+        u, v = u.view(real_dtype(u.dtype)), v.view(real_dtype(v.dtype))
+    return np.vecdot(u, v) if isinstance(u, np.ndarray) else over_member("sum", u * v)
+
+
+def _matmul_shape(_: None, a: Shape, b: Shape) -> Shape:
+    if a[-1] != b[-2]:
+        raise ValueError(f"matmul: shapes {a} and {b} do not match")
+    return (*np.broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1]) if a[:-2] else (a[0], b[1])
+
+
+def sparse_product(matrix: Any, x: Array) -> Array:
+    """One sparse product for the whole batch, with the members' columns side by side."""
+    members, rows, columns = x.shape
+    product = matrix @ x.transpose(1, 0, 2).reshape(rows, members * columns)
+    return product.reshape(-1, members, columns).transpose(1, 0, 2)
+
+
+def _sparse_matmul(node: Any, matrix: Any, x: Array) -> Array:
+    return sparse_product(matrix.value, x).astype(node.dtype, copy=False)
+
+
+def _sparse_form(node: Any, matrix: Any) -> Any:
+    a = matrix.value
+    if node.attr == "hermitian":  # its sums must round no more than the products do
+        a = a.astype(np.promote_types(a.dtype, real_dtype(node.dtype)))
+    other = a.T if node.attr == "transpose" else a.T.conj()
+    return type(matrix)((0.5 * (a + other) if node.attr == "hermitian" else other).tocsr())
+
+
+def _concatenate(node: Any, *parts: Array) -> Array:
+    members = max(map(len, parts))
+    whole = [np.broadcast_to(part, (members, *part.shape[1:])) for part in parts]
+    return np.concatenate(whole, axis=node.attr + 1)
+
+
+def _concatenate_shape(axis: int, *shapes: Shape) -> Shape:
+    if len({shape[:axis] + shape[axis + 1 :] for shape in shapes}) > 1:
+        raise ValueError(f"concatenate: shapes {shapes} do not match")
+    return (*shapes[0][:axis], sum(shape[axis] for shape in shapes), *shapes[0][axis + 1 :])
+
+
+def as_slice(span: range) -> slice:
+    return slice(span.start, span.stop if span.stop >= 0 else None, span.step)
+
+
+def _elementwise(function: Callable[..., Array]) -> Operation:
+    return Operation(
+        lambda _, *shapes: np.broadcast_shapes(*shapes), lambda node, *operands: function(*operands)
+    )
+
+
+def _reduction(method: str) -> Operation:
+    def run(node: Any, a: Array) -> Array:
+        axes = tuple(axis + 1 for axis in node.attr)
+        if not node.shape:
+            return over_member(method, a)
+        if axes == tuple(range(a.ndim - len(axes), a.ndim)):
+            return over_last(method, a, len(axes))
+        return getattr(a, method)(axis=axes)
+
+    return Operation(lambda axes, a: tuple(n for i, n in enumerate(a) if i not in axes), run)
+
+
+OPERATIONS: dict[str, Operation] = {
+    **{name: _elementwise(getattr(np, name)) for name in (*UFUNCS, "real", "imag", "where")},
+    "astype": Operation(lambda _, a: a, lambda node, a: a.astype(node.dtype)),
+    "complex": _elementwise(lambda real, imag: real + 1j * imag),
+    "sum": _reduction("sum"),
+    "max": _reduction("max"),
+    "inner": Operation(lambda *_: (), lambda node, u, v: inner_product(u, v)),
+    "matmul": Operation(_matmul_shape, lambda node, a, b: a @ b),
+    "sparse_matmul": Operation(_matmul_shape, _sparse_matmul),
+    "sparse_form": Operation(lambda _, a: a[::-1], _sparse_form),
+    "transpose": Operation(
+        lambda axes, a: tuple(a[axis] for axis in axes),
+        lambda node, a: a.transpose(0, *(axis + 1 for axis in node.attr)),
+    ),
+    "reshape": Operation(lambda shape, a: shape, lambda node, a: a.reshape(len(a), *node.shape)),
+    "broadcast": Operation(
+        lambda shape, a: shape,
+        lambda node, a: namespace(device_of(a)).broadcast_to(a, (len(a), *node.shape)),
+    ),
+    "slice": Operation(
+        lambda spans, a: tuple(map(len, spans)),
+        lambda node, a: a[(slice(None), *map(as_slice, node.attr))],
+    ),
+    "concatenate": Operation(_concatenate_shape, _concatenate),
+}

@@ -1,0 +1,1 @@
+"""When to compile, and how arguments reach a kernel."""

@@ -1,0 +1,252 @@
+"""Loops, branches and writes that differ from member to member, on arrays and in traces.
+
+Everything that a loop reads must be passed to it, not closed over, so that it shrinks with the live
+members. Its functions must be defined at module level, since kernels are cached by them.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._core.arrays import CPU, Array, device_of, to_device, to_host
+from ..._core.cores import heed_interrupt
+from ..._core.trees import (
+    Tree,
+    copied,
+    count_of,
+    flatten,
+    leaves,
+    map_arrays,
+    put,
+    select,
+    spread,
+    take,
+    unflatten,
+)
+from ..runtime import halting
+from ..runtime.jit import call_fused, packed, trace_function
+from ..runtime.packing import unpacked
+from .tracer import StandIn, trace_of
+
+# Gathering costs a GPU many launches, so finished members ride along until they have cost this
+# many bytes of traffic, or this many turns. cuBLAS spends on the tiniest member as on 2 kB.
+_GPU_IDLE_BYTES, _GPU_IDLE_TURNS, _GPU_LEAST_MEMBER_BYTES = 2**29, 64, 2048
+
+
+class Probe(NamedTuple):
+    """The part of a loop's turn that may not compile, such as a call of the user's code."""
+
+    ask: Callable[..., tuple]
+    """`question = ask(state, *fixed)`."""
+    answer: Callable[..., Tree]
+    """`answer(question, *arguments)`."""
+    arguments: tuple
+
+
+def while_loop(
+    going: Callable[..., Array],
+    body: Callable[..., Tree],
+    state: Tree,
+    *fixed: Tree,
+    probe: Probe | None = None,
+    timed: bool = False,
+    interruptible: bool = False,
+) -> Tree:
+    """For each member, `state = body(state, *fixed)` while `going(state, *fixed)`.
+
+    With a probe, `body` also gets the question and its answer. If the answer cannot be compiled,
+    everything between two answers is still one kernel.
+
+    On arrays and within a `Halt`, a `timed` loop ends early once the time is up, and an
+    `interruptible` one on Ctrl-C. Either returns the state after its last whole pass.
+    """
+    live = going(state, *fixed)
+    if isinstance(live, StandIn):
+        graph = trace_function(_traced_turn, (state, going, body, fixed, probe))[0]
+        return _record("loop", live, (graph,), state, (fixed, probe))
+    loop = _Loop(state, live, fixed, probe)
+    del state  # so that its memory is free after the first turn
+    halt = halting.present.get()
+    try:
+        while loop.has_live_members():
+            heed_interrupt()
+            loop.turn(going, body)
+            if timed and halt and halt.is_due:
+                break
+    except KeyboardInterrupt as interrupt:
+        if not (interruptible and halt):
+            raise
+        halt.interrupt = interrupt
+    return loop.whole(unpacked(loop.state))
+
+
+class _Loop:
+    """A loop on arrays, which drops its finished members once they are half of it."""
+
+    def __init__(self, state: Tree, live: Array, fixed: tuple, probe: Probe | None) -> None:
+        self._device = device_of(live)
+        self._enter(state, live, fixed, probe, ())
+
+    def _enter(self, state: Tree, live: Array, fixed: tuple, probe: Any, parked: tuple) -> None:
+        self.state, self._parked = state, parked
+        self._live, self._fixed, self._probe = live, fixed, probe
+        self._idle_turns = self._patience = 0
+        self._constants: Any = None
+        self._question: Any = None
+
+    def has_live_members(self) -> bool:
+        count = np.count_nonzero(flags := to_host(self._live))
+        if 0 < 2 * count <= len(flags):
+            self._idle_turns += 1
+            if not self._patience or self._idle_turns >= self._patience:
+                everything = (unpacked(self.state), self._live, self._fixed, self._probe)
+                self._patience = _patience(self._device, len(flags), everything)
+                if self._idle_turns >= self._patience:
+                    members = to_device(np.flatnonzero(flags), self._device)
+                    state, live, fixed, probe = take(everything, members)
+                    self._enter(
+                        state, live, fixed, probe, (*self._parked, (everything[0], members))
+                    )
+        return bool(count)
+
+    def turn(self, going: Callable, body: Callable) -> None:
+        probe = self._probe
+        self._constants = self._constants or packed(
+            (going, body, probe and probe.ask, *self._fixed)
+        )
+        exchange: tuple = ()
+        if probe:
+            question = self._question or call_fused(probe.ask, self.state, *self._fixed)
+            exchange = (question, probe.answer(unpacked(question), *probe.arguments))
+        turned = call_fused(_turn, self.state, self._live, self._constants, *exchange)
+        self.state, self._live, self._question = turned[0], turned[1], turned[2]
+
+    def whole(self, state: Tree) -> Tree:
+        """The state of the present members, joined with those that were dropped."""
+        for outer, members in reversed(self._parked):
+            state = _merged(outer, members, state)
+        return state
+
+
+def for_loop(count: int, body: Callable[..., Tree], state: Tree, *fixed: Tree) -> Tree:
+    """`state = body(state, j, *fixed)` for j below `count`, as a loop in the stand-ins' kernel."""
+    zero = trace_of(leaves(state)).lift(np.int32(0))
+    graph = trace_function(_counted_turn, ((state, zero), body, fixed))[0]
+    return _record("loop", zero == 0, (graph, count), (state, zero), fixed)[0]
+
+
+def _counted_turn(counted: tuple, body: Callable, fixed: tuple) -> tuple:
+    state, j = counted
+    return (body(state, j, *fixed), j + 1), j == j
+
+
+def for_each_entry(function: Callable[..., Tree], *stacks: Tree) -> Tree:
+    """`function` of each entry along the first axis of stand-ins, stacked. It is traced once."""
+    count, like = count_of(stacks), function(*map_arrays(lambda a: a[0], stacks))
+    if not any(isinstance(a, StandIn) for a in leaves(like)):
+        return like
+    blank = map_arrays(lambda a: np.broadcast_to(np.zeros_like(a), (count, *a.shape)), like)
+    return for_loop(count, _with_entry, blank, function, stacks)
+
+
+def _with_entry(results: Tree, j: StandIn, function: Callable[..., Tree], stacks: tuple) -> Tree:
+    here = j.trace.lift(np.arange(count_of(stacks), dtype=np.int32)) == j
+    entry = function(*map_arrays(lambda a: np.where(spread(here, a), a, 0).sum(0), stacks))
+    return map_arrays(lambda old, new: np.where(spread(here, old), new, old), results, entry)
+
+
+def when(condition: Array, function: Callable[..., Tree], state: Tree, *fixed: Tree) -> Tree:
+    """`function(state, *fixed)` for the members where the condition holds, else `state`."""
+    if isinstance(condition, StandIn):
+        graph = trace_function(_traced_call, (state, function, fixed))[0]
+        return _record("branch", condition, (graph,), state, fixed)
+    flags = to_host(condition)
+    count = np.count_nonzero(flags)
+    if count in (0, len(flags)):
+        return function(state, *fixed) if count else state
+    members = to_device(np.flatnonzero(flags), device_of(condition))
+    return _merged(state, members, function(*take((state, *fixed), members)))
+
+
+def scatter(table: Any, index: Array, value: Array, condition: Array) -> None:
+    """`table[index] = value` for the members where the condition holds."""
+    if isinstance(table, StandIn):
+        args = tuple(a.position for a in (table, index, value, condition))
+        table.trace.add("scatter", args, None, (), table.dtype)
+    elif len(table.entries) > 1:
+        # The last entry takes the other members' writes, which spares a GPU from counting them.
+        table.entries[np.where(condition, index, len(table.entries) - 1)] = value
+
+
+def constant_like(like: Array, make: Callable[..., np.ndarray], *args: Any) -> Array:
+    """`make(*args)` as a value that all members share, on the device of `like`."""
+    if isinstance(like, StandIn):
+        return like.trace.lift(make(*args))
+    return _constant(device_of(like), make, args)
+
+
+@functools.lru_cache(maxsize=64)
+def _constant(device: int, make: Callable[..., np.ndarray], args: tuple) -> Array:
+    return to_device(make(*args)[None], device)
+
+
+def _turn(state: Tree, live: Array, constants: tuple, *exchange: Tree) -> tuple:
+    """The next state, who goes on, and in a kernel the next question, which saves a launch."""
+    going, body, ask, *fixed = constants
+    state = select(live, body(state, *fixed, *exchange), state)
+    question = ask(state, *fixed) if ask and isinstance(live, StandIn) else None
+    return state, going(state, *fixed), question
+
+
+def _traced_turn(state: Tree, going: Callable, body: Callable, fixed: tuple, probe: Any) -> Tree:
+    exchange: tuple = ()
+    if probe:
+        question = probe.ask(state, *fixed)
+        exchange = (question, probe.answer(question, *probe.arguments))
+    state = body(state, *fixed, *exchange)
+    return state, going(state, *fixed)
+
+
+def _traced_call(state: Tree, function: Callable, fixed: tuple) -> Tree:
+    return function(state, *fixed)
+
+
+def _record(op: str, condition: StandIn, attr: tuple, state: Tree, others: tuple) -> Tree:
+    """A node that takes the condition, then the graph's arguments, of which the state is first.
+
+    `attr` holds the graph, and a loop's number of turns if that is fixed.
+    """
+    graph = attr[0]
+    values: list[StandIn] = []
+    skeleton = flatten((state,), values)
+    carried = list(values)
+    flatten(others, values)
+    for a, position in zip(carried, graph.outputs):
+        node = graph.nodes[position]
+        if (node.shape, node.dtype) != (a.shape, a.dtype):
+            raise TypeError(f"a {op} turns {a.dtype}{a.shape} into {node.dtype}{node.shape}")
+    trace = condition.trace
+    if trace.symbolic:
+        trace.refuse("it calls a function that loops until its answer is accurate")
+    args = tuple(trace.lift(a).position for a in (condition, *values))
+    block = trace.add(op, args, attr, (), condition.dtype).position
+    results = (trace.add("result", (block,), i, a.shape, a.dtype) for i, a in enumerate(carried))
+    return unflatten(skeleton, results)[0]
+
+
+def _patience(device: int, members: int, tree: tuple) -> int:
+    """For how many turns finished members ride along, once they are half of the batch."""
+    if device == CPU:
+        return 1
+    values: list[Array] = []
+    flatten(tree, values)
+    size = members * _GPU_LEAST_MEMBER_BYTES + sum(getattr(a, "nbytes", 0) for a in values)
+    return min(_GPU_IDLE_TURNS, 1 + _GPU_IDLE_BYTES // size)
+
+
+def _merged(whole: Tree, members: Array, part: Tree) -> Tree:
+    merged = copied(whole)
+    put(merged, members, part)
+    return merged

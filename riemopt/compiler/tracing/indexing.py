@@ -1,0 +1,135 @@
+"""Indexing a stand-in: with integers and slices, which make views, and with arrays."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..._core.arrays import Array, device_of, namespace, real_dtype, to_host
+from .primitives import primitive
+from .tracer import FUNCTIONS, StandIn, cast, elementwise, reshaped
+
+
+def _hits(index: StandIn, length: int, rank: int) -> StandIn:
+    """Of shape (len(index), length, 1, ...): where each index points."""
+    places = np.arange(length, dtype=np.int32)
+    hits = cast(index, places.dtype)[:, None] == index.trace.lift(places)
+    return reshaped(hits, hits.shape + (1,) * (rank - 1))
+
+
+@primitive(lambda a, index: [(index.shape + a.shape[1:], a.dtype)])
+def take(a: Array, index: Array) -> Array:
+    """`a[index]` for each member, with a row of indices that are in range."""
+    if isinstance(a, StandIn):
+        return cast(np.where(_hits(index, len(a), a.ndim), a, 0).sum(1), a.dtype)
+    if len(index) == 1 or (len(index) and not index.strides[0]):
+        return a.take(index[0], axis=1)
+    return a[namespace(device_of(a)).arange(len(a))[:, None], index]
+
+
+@primitive(lambda values, index, length: [((length, *values.shape[1:]), values.dtype)])
+def add_at(values: Array, index: Array, length: int) -> Array:
+    """Zeros with `length` rows, to which row i of the values is added at row `index[i]`."""
+    if isinstance(values, StandIn):
+        return np.where(_hits(index, length, values.ndim), values[:, None], 0).sum(0)
+    xp, real = namespace(device_of(values)), real_dtype(values.dtype)
+    total = xp.zeros((len(values), length, *values.shape[2:]), values.dtype)
+    width = math.prod(values.shape[2:]) * values.itemsize // real.itemsize
+    rows = xp.arange(len(values))[:, None] * length + index
+    places = rows[..., None] * width + xp.arange(width)  # NumPy is fast along one axis only
+    xp.add.at(
+        total.ravel().view(real), places.ravel(), xp.ascontiguousarray(values).ravel().view(real)
+    )
+    return total
+
+
+take.reversed_by(lambda i, g, y, a, index: add_at(g[0], index, length=len(a)))
+add_at.reversed_by(lambda i, g, y, values, index, length: take(g[0], index))
+
+
+def _is_basic(key: Any) -> bool:
+    whole = isinstance(key, int | np.integer) and not isinstance(key, bool)
+    return whole or key is None or key is ... or isinstance(key, slice)
+
+
+def _spelled(keys: list[Any], rank: int) -> list[Any]:
+    """With slices in place of `...`, and for the axes that the keys leave out."""
+    gap = next((i for i, key in enumerate(keys) if key is ...), len(keys))
+    count = sum(key is not None and key is not ... for key in keys)
+    if count > rank:
+        raise IndexError(f"{count} indices for an array with {rank} axes")
+    return [*keys[:gap], *[slice(None)] * (rank - count), *keys[gap + 1 :]]
+
+
+def _getitem(a: StandIn, key: Any) -> StandIn:
+    keys = list(key) if isinstance(key, tuple) else [key]
+    if not all(map(_is_basic, keys)):
+        return _gathered(a, keys)
+    shape = np.broadcast_to(False, a.shape)[key].shape
+    spans = tuple(
+        range(n)[k] if isinstance(k, slice) else range(k % n, k % n + 1)
+        for k, n in zip([k for k in _spelled(keys, a.ndim) if k is not None], a.shape)
+    )
+    if 0 in shape:
+        a.trace.refuse("it takes an empty slice")
+    whole = spans == tuple(map(range, a.shape))
+    return reshaped(a if whole else a.trace.record("slice", [a], spans), shape).view_of(a)
+
+
+def _gathered(a: Array, given: list[Any]) -> Array:
+    """NumPy's advanced indexing, as one `take` from the indexed axes, flattened."""
+    keys: list[Any] = []
+    for key in given:
+        if isinstance(key, StandIn) and key.dtype.kind not in "iu":
+            a.trace.refuse(
+                "it indexes with a mask that it computes or is passed; `where` is traced"
+            )
+        known = key if _is_basic(key) or isinstance(key, StandIn) else np.asarray(to_host(key))
+        is_mask = isinstance(known, np.ndarray) and known.dtype.kind == "b"
+        keys += known.nonzero() if is_mask else [known]
+    indexed = [
+        i for i, key in enumerate(keys) if not (key is None or key is ... or type(key) is slice)
+    ]
+    together = indexed[-1] - indexed[0] < len(indexed)
+    keys = _spelled(keys, a.ndim)
+    axes = [i for i, key in enumerate(keys) if not (key is None or type(key) is slice)]
+    a = np.moveaxis(
+        a[tuple(slice(None) if i in axes else key for i, key in enumerate(keys))],
+        axes,
+        range(len(axes)),
+    )
+    sides, rest = a.shape[: len(axes)], a.shape[len(axes) :]
+    flat, inside = _flat_index([keys[i] for i in axes], sides)
+    index = a.trace.lift(flat)
+    if not index.size or (inside is not True and a.dtype.kind not in "fc"):
+        a.trace.refuse("it takes no entries, or takes integers at indices that it is passed")
+    rows = take(reshaped(a, (math.prod(sides), *rest)), reshaped(index, (index.size,)))
+    if inside is not True:
+        one = real_dtype(a.dtype).type(1)
+        rows = rows * elementwise("where", inside, one, one * math.nan)
+    place = axes[0] if together else 0
+    return np.moveaxis(
+        rows.reshape(index.shape + rest), range(index.ndim), range(place, place + index.ndim)
+    ).copy()
+
+
+def _flat_index(indices: list[Any], sides: tuple[int, ...]) -> tuple[Any, Any]:
+    """Indices into the flattened axes, and whether they were all in range.
+
+    Known ones are checked at once. One out of range in `data` makes NaN for its member alone.
+    """
+    flat: Any = 0
+    inside: Any = True
+    for index, n in zip(indices, sides):
+        if isinstance(index, StandIn):
+            index = cast(index, np.dtype(np.int64))
+            index = np.where(index < 0, index + n, index)
+            valid = (index >= 0) & (index < n)
+            index, inside = np.where(valid, index, 0), valid.all() & inside
+        else:
+            index = np.arange(n)[index]
+        flat = flat * n + index
+    return flat, inside
+
+
+FUNCTIONS["getitem"] = _getitem

@@ -1,0 +1,335 @@
+"""Stand-ins for one member's arrays, which record what is done to them."""
+
+import functools
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..._core.arrays import Array, Shape, is_cupy, is_sparse
+from ..ir.graph import BARE, Graph, Node
+from ..ir.operations import ELEMENTWISE, OPERATIONS
+from .captures import Captures
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
+"""The NumPy functions that work on stand-ins, by name. `numpy_api` fills it."""
+
+_METHODS = """
+    all any astype clip conj conjugate copy diagonal dot max mean min prod ravel squeeze std sum
+    swapaxes take trace var
+""".split()
+_NUMBERS = (float, int, complex, np.generic)
+
+SPARSE_REFUSAL = "it uses a sparse matrix other than in a product with `@`"
+
+
+class Untraceable(BaseException):
+    """Code needs the values behind a stand-in. Not an `Exception`, so that no `try` hides it."""
+
+
+class Trace:
+    """A graph under construction.
+
+    With `captures`, numbers and arrays that the code brings along become further arguments of the
+    graph, collected there. Without it they are written into the graph. A `symbolic`
+    trace records a primitive as one step, and has no loops.
+    """
+
+    def __init__(self, captures: Captures | None = None, symbolic: bool = False) -> None:
+        self.captures, self.symbolic = captures, symbolic
+        self.nodes: list[Node] = []
+        self.refusal: Untraceable | None = None
+        self._positions: dict[tuple, int] = {}
+        self._bare: list[bool] = []
+        self.argument_count = 0
+
+    def add(self, op: str, args: tuple[int, ...], attr: Any, shape: Shape, dtype: Any) -> "StandIn":
+        """Append a node, unless the graph has the same one already."""
+        fields = (op, args, attr, shape, dtype)
+        position = self._positions.setdefault(fields, len(self.nodes))
+        if position == len(self.nodes):
+            self.nodes.append(tuple.__new__(Node, fields))
+        return StandIn(self, position, shape, dtype)
+
+    def at(self, position: int) -> "StandIn":
+        return StandIn(self, position, *self.nodes[position][3:])
+
+    def is_bare(self, position: int) -> bool:
+        """Whether the node is a number, or made from numbers alone, and so has no batch axis."""
+        node, bare = self.nodes[position], self._bare
+        if node.shape or node.op not in ELEMENTWISE:
+            return node.op in BARE
+        for op, args, *_ in self.nodes[len(bare) : position + 1]:
+            bare.append(op in BARE or (op in ELEMENTWISE and all(bare[i] for i in args)))
+        return bare[position]
+
+    def record(
+        self, op: str, operands: Sequence["StandIn"], attr: Any = None, dtype: Any = None
+    ) -> "StandIn":
+        shape = OPERATIONS[op].shape(attr, *[a.shape for a in operands])
+        args = tuple([a.position for a in operands])
+        return self.add(op, args, attr, shape, operands[0].dtype if dtype is None else dtype)
+
+    def argument(self, kind: str, shape: Shape, dtype: np.dtype) -> "StandIn":
+        self.argument_count += 1
+        return self.add(kind, (), self.argument_count - 1, shape, dtype).aliased()
+
+    def number(self, value: Any, dtype: np.dtype) -> "StandIn":
+        if self.captures is None:
+            return self.add("literal", (), dtype.type(value).tobytes(), (), dtype)
+        self.captures.values.append(dtype.type(value))
+        return self.argument("number", (), dtype)
+
+    def lift(self, value: Any, is_shared: bool = False) -> "StandIn":
+        """A stand-in for any operand, taken as an array."""
+        if isinstance(value, StandIn):
+            if value.trace is not self:
+                self.refuse("it keeps an array from an earlier call")
+            return value
+        if isinstance(value, (*_NUMBERS, list, tuple)):
+            value = np.asarray(value)
+        if not (type(value) in (np.ndarray, np.memmap) or is_cupy(value)):
+            self.refuse(_advice(value))
+        if self.captures is None:
+            return self.add("constant", (), value.tobytes(), value.shape, value.dtype)
+        return self.capture("array", value, is_shared)
+
+    def capture(self, kind: str, value: Any, is_shared: bool = False) -> "StandIn":
+        """An argument for an array or a sparse matrix: a new one if it is new or has changed."""
+        assert self.captures is not None
+        if (position := self.captures.position_of(value)) is None:
+            position = self.argument(kind, value.shape, value.dtype).position
+            self.captures.add(value, position, is_shared)
+        return StandIn(self, position, value.shape, value.dtype).aliased()
+
+    def refuse(self, reason: str) -> NoReturn:
+        self.refusal = Untraceable(reason)  # kept, since a bare `except:` would swallow it
+        raise self.refusal
+
+    def finish(self, outputs: Sequence[Any]) -> Graph:
+        if self.refusal is not None:
+            raise self.refusal
+        positions = [self.lift(a).position for a in outputs]
+        return Graph(self.nodes, positions)
+
+
+def _advice(value: Any) -> str:
+    if is_sparse(value):
+        return SPARSE_REFUSAL
+    return f"it uses a {type(value).__name__}; convert that with np.asarray outside of the callback"
+
+
+def trace_of(operands: Sequence[Any]) -> Trace:
+    for a in operands:
+        if type(a) is StandIn:
+            return a.trace
+    raise TypeError("no operand is a stand-in")
+
+
+@functools.lru_cache(maxsize=4096)
+def _elementwise_types(name: str, *operands: tuple) -> tuple[Shape, tuple[np.dtype, ...]]:
+    """The result's shape; the dtypes in which NumPy takes the operands, then that of the result.
+
+    An operand is a shape and a dtype, or the type of a Python number, which adapts to the others.
+    """
+    shapes, kinds = zip(*operands)
+    shape = OPERATIONS[name].shape(None, *shapes)
+    kinds = tuple(np.dtype(bool) if kind is bool else kind for kind in kinds)
+    if name == "where":
+        common = np.result_type(*(k(0) if isinstance(k, type) else k for k in kinds[1:]))
+        return shape, (np.dtype(bool), common, common, common)
+    if name.startswith("logical"):
+        return shape, (np.dtype(bool),) * (len(kinds) + 1)
+    return shape, getattr(np, name).resolve_dtypes((*kinds, None))
+
+
+def elementwise(name: str, *operands: Any, attr: Any = None) -> "StandIn":
+    """Record a ufunc or `where`, with NumPy's casts and its alignment of ranks spelled out."""
+    trace = trace_of(operands)
+    given, args = [], []
+    types: list[Any] = []
+    for a in operands:
+        if isinstance(a, _NUMBERS):
+            types.append(((), getattr(a, "dtype", type(a))))
+        else:
+            a = trace.lift(a)
+            types.append((a.shape, a.dtype))
+        given.append(a)
+    shape, dtypes = _elementwise_types(name, *types)
+    for a, dtype in zip(given, dtypes):
+        if type(a) is not StandIn:
+            a = trace.number(a, dtype)
+        elif len(a.shape) < len(shape) and not a.is_bare:
+            a = with_rank(a, len(shape))
+        args.append((a if a.dtype is dtype else cast(a, dtype)).position)
+    return trace.add(name, tuple(args), attr, shape, dtypes[-1])
+
+
+def is_precise(a: Array) -> bool:
+    """Whether it has single or double precision. Algebra on other dtypes may wrap or overflow."""
+    return a.dtype.char in "fdFD"
+
+
+def cast(a: "StandIn", dtype: np.dtype) -> "StandIn":
+    return a if a.dtype == dtype else a.trace.record("astype", [a], None, dtype)
+
+
+def reshaped(a: "StandIn", shape: Shape) -> "StandIn":
+    return a if a.shape == shape else a.trace.record("reshape", [a], shape)
+
+
+def with_rank(a: "StandIn", rank: int) -> "StandIn":
+    return reshaped(a, (1,) * (rank - a.ndim) + a.shape)
+
+
+def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
+    if reflected:
+        return lambda self, other: FUNCTIONS[name](other, self)
+    return lambda *operands: FUNCTIONS[name](*operands)
+
+
+def _in_place(name: str) -> Callable[..., Any]:
+    def update(self: "StandIn", other: Any) -> "StandIn":
+        result = FUNCTIONS[name](self, other)
+        if self.owns_data and self.shape and result.shape == self.shape:
+            self.position = cast(result, self.dtype).position
+            return self
+        if self.shape:  # without a shape it is a NumPy scalar, and the operator only rebinds a name
+            self.trace.refuse("it writes in place to an argument or through a view")
+        return result
+
+    return update
+
+
+def _refused(reason: str) -> Callable[..., Any]:
+    return lambda self, *args, **options: self.trace.refuse(reason)
+
+
+class StandIn:
+    """Takes the place of one member's array. Has a shape and a dtype, but no values."""
+
+    __slots__ = ("dtype", "owns_data", "position", "shape", "trace")
+    __array_priority__ = 1000.0
+
+    def __init__(self, trace: Trace, position: int, shape: Shape, dtype: np.dtype) -> None:
+        self.trace, self.position, self.shape, self.dtype = trace, position, shape, dtype
+        self.owns_data = True
+
+    def aliased(self) -> "StandIn":
+        """Note that the real array would share its memory, which rules out writing in place."""
+        self.owns_data = False
+        return self
+
+    def view_of(self, base: "StandIn") -> "StandIn":
+        base.aliased()
+        return self.aliased()
+
+    @property
+    def node(self) -> Node:
+        return self.trace.nodes[self.position]
+
+    @property
+    def operands(self) -> list["StandIn"]:
+        return [self.trace.at(i) for i in self.node.args]
+
+    @property
+    def is_bare(self) -> bool:
+        return self.trace.is_bare(self.position)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["StandIn"]:
+        return (self[i] for i in range(len(self)))
+
+    def _call(self, name: str, *args: Any, **options: Any) -> Any:
+        if name not in FUNCTIONS:
+            self.trace.refuse(f"it calls {name}, which is not a traced operation")
+        try:
+            return FUNCTIONS[name](*args, **options)
+        except (TypeError, NotImplementedError) as error:  # the real function may accept this call
+            self.trace.refuse(f"it calls {name} in a way that is not traced ({error})")
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        known = method == "__call__" and getattr(np, ufunc.__name__, None) is ufunc
+        return self._call(ufunc.__name__ if known else f"{ufunc!r}.{method}", *operands, **options)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
+        return self._call(name, *args, **options)
+
+    def __cupy_override_elementwise_kernel__(self, kernel: Any, *args: Any, **options: Any) -> Any:
+        return self._call(kernel.name.removeprefix("cupy_"), *args, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _METHODS:
+            return functools.partial(self._call, name, self)
+        if not name.startswith("_") and hasattr(np.ndarray, name):
+            self.trace.refuse(f"it uses .{name}, which is not a traced operation")
+        raise AttributeError(name)
+
+    def reshape(self, *shape: Any) -> "StandIn":
+        return self._call("reshape", self, shape[0] if len(shape) == 1 else shape)
+
+    def transpose(self, *axes: Any) -> "StandIn":
+        return self._call("transpose", self, axes[0] if len(axes) == 1 else axes or None)
+
+    def __pow__(self, exponent: Any) -> "StandIn":
+        if self.dtype.kind == "b" and self.shape and type(exponent) is int and exponent == 2:
+            return FUNCTIONS["square"](self)  # as NumPy's operator does, in another dtype
+        return FUNCTIONS["power"](self, exponent)
+
+    def __matmul__(self, other: Any) -> "StandIn":
+        defers = getattr(other, "__array_ufunc__", ...) is None  # NumPy's own protocol
+        return NotImplemented if defers else FUNCTIONS["matmul"](self, other)
+
+    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
+        caller = sys._getframe(1)
+        if caller.f_globals.get("__name__", "").startswith("scipy.sparse."):
+            if caller.f_code.co_name.endswith("mul_dispatch"):
+                return np.array(None)  # for this, SciPy leaves the product to `__rmatmul__`
+            self.trace.refuse(SPARSE_REFUSAL)
+        self.trace.refuse("it converts to a real array, as np.array does and np.stack does not")
+
+    def flatten(self) -> "StandIn":
+        return self.copy().ravel()
+
+    T = property(_operator("transpose"))
+    mT = property(_operator("matrix_transpose"))
+    real = property(_operator("real"))
+    imag = property(_operator("imag"))
+
+    __getitem__ = _operator("getitem")
+    __neg__, __pos__ = _operator("negative"), _operator("positive")
+    __abs__, __invert__ = _operator("absolute"), _operator("invert")
+    __lt__, __le__ = _operator("less"), _operator("less_equal")
+    __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")
+    __add__, __radd__ = _operator("add"), _operator("add", True)
+    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
+    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
+    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __rpow__, __rmatmul__ = _operator("power", True), _operator("matmul", True)
+    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
+    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
+    __iadd__, __isub__ = _in_place("add"), _in_place("subtract")
+    __imul__, __itruediv__ = _in_place("multiply"), _in_place("divide")
+    __ipow__, __imatmul__ = _in_place("power"), _in_place("matmul")
+    __iand__, __ior__ = _in_place("bitwise_and"), _in_place("bitwise_or")
+
+    __bool__ = _refused("it branches on a value")
+    __float__ = __int__ = __complex__ = __index__ = _refused("it converts a value to a number")
+    __setitem__ = _refused("it assigns to entries of an array")
+    __hash__ = _refused("it hashes a value")

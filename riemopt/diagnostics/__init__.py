@@ -1,0 +1,1 @@
+"""Checks of a manifold's laws and of a problem's derivatives."""

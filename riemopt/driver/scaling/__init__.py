@@ -1,0 +1,1 @@
+"""Batches that exceed a device's memory, or a machine."""

@@ -1,0 +1,122 @@
+"""How many members a shard gets, and which jobs cannot fit at all."""
+
+import math
+
+import numpy as np
+
+from ..._core.arrays import CPU, device_name, is_sparse, namespace, working_on
+from ..._core.cores import core_count
+from ..._core.trees import leaves
+from ...manifolds import Manifold
+from ...solvers import Solver
+from ..plan import Plan
+from ..rounds import SCALAR_BYTES
+from .streaming import LANES
+
+# Bytes of points and data in a shard. Streamed ones are small, so that copies overlap early on,
+# but have enough members to fill a GPU.
+_CPU_SHARD_BYTES, _GPU_SHARD_BYTES, _STREAMED_BYTES, _STREAMED_MEMBERS = 2**28, 2**29, 2**25, 2048
+_WORKER_BYTES = (2**19, 2**24)  # the least and the most, in the shard of one core
+_SOLVED_BYTES_PER_SECOND = 5e7
+_SURELY_FREE = 2**27
+"""For less than this, it is not worth asking how much memory is free."""
+
+_LEAST_POINTS = 6  # that any solver holds
+_RESULT_BYTES = 28  # beside the point, at least
+_HISTORY_BYTES = 2048  # in the first round
+
+
+def free_bytes(device: int) -> int:
+    """On a GPU, what CuPy's pool holds unused or may still take, within its limit if it has one."""
+    if device == CPU:
+        import psutil
+
+        return psutil.virtual_memory().available + psutil.swap_memory().free
+    cupy = namespace(device)
+    with working_on(device):
+        pool = cupy.get_default_memory_pool()
+        free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+        return min(free, (pool.get_limit() or math.inf) - pool.used_bytes())
+
+
+def point_bytes(manifold: Manifold, dtype: np.dtype) -> int:
+    slots = leaves(manifold._point_slots)
+    return sum(math.prod(slot.shape) * slot.dtype_like(dtype).itemsize for slot in slots)
+
+
+def check_results_fit(members: int, point: int, device: int, copies: int = 1) -> None:
+    need = copies * members * (point + _RESULT_BYTES)
+    if need > _SURELY_FREE and need > (free := free_bytes(device)):
+        part = max(1, members * free // (2 * need))
+        streamed = ", or keep the data on the host and pass device='cuda'" * (device != CPU)
+        raise MemoryError(
+            f"the results of {members:,} members need {_size(need)} on {device_name(device)}, "
+            f"which has {_size(free)} free. Solve and save a part at a time, such as "
+            f"problem[:{part}]{streamed}"
+        )
+
+
+def shard_size(plan: Plan, solver: Solver, history: bool, watched: bool) -> int:
+    """At most what fits in half of the free memory. Raises `MemoryError` if the job cannot fit.
+
+    A callback or a time limit should see all members at once, so then shards are as large as fit.
+    """
+    members, worker, copies = len(plan.whole.members), plan.worker, plan.recipe.copies
+    (point, data), moves = _member_bytes(plan), worker != plan.home
+    check_results_fit(members, point, plan.home)
+    shared, copied = _shared_bytes(plan) * moves, data * (copies * (copies > 1) + moves)
+    # The work on data alone may be as large as the data.
+    need = solver.points_held * point + data + 2 * SCALAR_BYTES + _HISTORY_BYTES * history
+    need = copies * need + copied + moves * LANES * (data + 2 * point)
+    own = point + data + SCALAR_BYTES
+    size = (_CPU_SHARD_BYTES if worker == CPU else _GPU_SHARD_BYTES) // (copies * own)
+    if moves:
+        size = min(size, max(_STREAMED_BYTES // (point + data), _STREAMED_MEMBERS))
+    size = members if watched else min(size, members)
+    if moves or max(size, 1) * need > _SURELY_FREE:
+        free = free_bytes(worker)
+        _check_member_fits(plan, copies * _LEAST_POINTS * point + copied + shared, free)
+        size = min(size, (free - shared) // (2 * need))
+    return math.ceil(members / math.ceil(members / max(1, size))) if members else 1
+
+
+def share_of_a_core(plan: Plan, fitting: int) -> tuple[int, float]:
+    """Members in a worker's shard, or 0 to use none, and a low guess at the batch's seconds."""
+    members, (point, data) = len(plan.whole.members), _member_bytes(plan)
+    whole = members * plan.recipe.copies * (point + data + SCALAR_BYTES)
+    least, most = _WORKER_BYTES
+    # A few large members are better served by BLAS's own threads.
+    if whole < 2 * least or not 1 < (cores := core_count()) <= min(members, fitting):
+        return 0, 0
+    turns = max(2, math.ceil(whole / (cores * max(most, 4 * _shared_bytes(plan)))))
+    size = math.ceil(members / min(turns * cores, whole // least))
+    return min(size, max(1, fitting // cores)), whole / _SOLVED_BYTES_PER_SECOND
+
+
+def _member_bytes(plan: Plan) -> tuple[int, int]:
+    """Of its point, and of the data that is its own."""
+    own = (a for a in plan.whole.data if a.strides[0])
+    data = sum(a.itemsize * math.prod(a.shape[1:]) for a in own)
+    return point_bytes(plan.problem.manifold, plan.recipe.dtype), data
+
+
+def _shared_bytes(plan: Plan) -> int:
+    return sum(
+        a.nnz * (a.dtype.itemsize + 4) if is_sparse(a) else getattr(a, "nbytes", 0)
+        for a in plan.problem.shared
+    )
+
+
+def _check_member_fits(plan: Plan, need: int, free: int) -> None:
+    if need > free:
+        ways = ["fewer starts"] * (plan.recipe.copies > 1) + ["device='cpu'"] * (plan.worker != CPU)
+        ways += ["single precision"] * (plan.recipe.dtype.itemsize > 4) + ["more memory"]
+        raise MemoryError(
+            f"one member needs at least {_size(need)} on {device_name(plan.worker)}, which has "
+            f"{_size(free)} free. Use {' or '.join(ways)}"
+        )
+
+
+def _size(count: int) -> str:
+    power = min(4, max(1, int(math.log10(max(count, 1))) // 3))
+    return f"{count / 1000**power:.4g} {' kMGT'[power]}B"

@@ -1,0 +1,1 @@
+"""Matrix functions, matrix equations and statistics."""

@@ -1,0 +1,1 @@
+"""Matrices with orthonormal columns, their subspaces, and the groups among them."""

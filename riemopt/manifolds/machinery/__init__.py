@@ -1,0 +1,1 @@
+"""What all manifolds share: the base classes, the table of hooks, and batching."""

@@ -1,0 +1,1 @@
+"""Positive definite matrices, with one file for each metric."""

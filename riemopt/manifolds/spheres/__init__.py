@@ -1,0 +1,1 @@
+"""Unit vectors, alone or side by side."""

@@ -1,0 +1,1 @@
+"""A problem as the named programs that solvers run."""

@@ -1,0 +1,1 @@
+"""The loop that all solvers share, and its state."""

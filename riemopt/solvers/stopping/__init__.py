@@ -1,0 +1,1 @@
+"""When a member is at a minimum, and what finishes those that are hard."""

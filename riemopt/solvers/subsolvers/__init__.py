@@ -1,0 +1,1 @@
+"""The line search and the trust-region subproblem."""
