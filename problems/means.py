@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from riemopt._core import specs as slots
+from riemopt._core import specs
 from riemopt._core.arrays import Array, common_device, device_of, epsilon, to_host, working_on
 from riemopt._core.trees import Tree, leaves, map_leaves, rebuilt, spread
 from riemopt.linalg.basics import adjoint, diagonal, inner, largest
@@ -53,10 +53,10 @@ def karcher(manifold: Manifold, points: Any, weights: Array | None = None) -> Pr
     """
     if not isinstance(manifold, Manifold):
         raise TypeError(f"manifold is {manifold!r}; expected one such as Sphere(n)")
-    form = manifold._point_slots
-    points = slots.checked(manifold, form, "points", points)
-    points = slots.in_precision(form, points, dtype := slots.finest(points))
-    batch, *others = set(slots.batch_shapes(form, points))
+    form = manifold._point_specs
+    points = specs.checked(manifold, form, "points", points)
+    points = specs.in_precision(form, points, dtype := specs.finest(points))
+    batch, *others = set(specs.batch_shapes(form, points))
     if others or len(batch) not in (1, 2) or not batch[-1]:
         raise ValueError(f"points has leading axes {batch}; expected (m,) or (members, m), m > 0")
     common_device((f"points[{i}]", a) for i, a in enumerate(leaves(points)))
@@ -88,7 +88,7 @@ class _Mean:
     manifold: Manifold
 
     def _logs(self, x: Tree, parts: tuple) -> Tree:
-        return self.manifold.log(x, rebuilt(self.manifold._point_slots, parts))
+        return self.manifold.log(x, rebuilt(self.manifold._point_specs, parts))
 
     def cost(self, x: Tree, share: Array, *parts: Array) -> Array:
         logs = self._logs(x, parts)  # which the gradient shares

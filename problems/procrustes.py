@@ -6,7 +6,7 @@ import numpy as np
 
 from riemopt._core.arrays import Array, device_of, epsilon, working_on
 from riemopt._core.trees import select
-from riemopt.compiler import fused
+from riemopt.compiler import jit
 from riemopt.linalg.basics import adjoint, eye_like, gram, inner, largest, normalized, scaled
 from riemopt.linalg.decompositions.polar_factors import polar_factor
 from riemopt.manifolds import (
@@ -175,7 +175,7 @@ def _fit(
     return Problem(manifold, _cost, _egrad, _ehess, start=start, **arguments)
 
 
-@fused
+@jit
 def _compressed(a: Array, b: Array) -> tuple[Array, Array, Array]:
     """An equal problem with n rows, and the part of the cost that no x changes.
 

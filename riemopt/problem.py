@@ -21,7 +21,7 @@ from ._core.arrays import (
 )
 from ._core.specs import checked
 from ._core.trees import leaves, map_leaves
-from .compiler import StandIn
+from .compiler import Tracer
 from .compiler.tracing.tracer import Untraceable
 from .manifolds import Manifold
 from .objective.foreign import Bridge, JaxBridge, TorchBridge
@@ -170,9 +170,9 @@ class Problem:
         def start() -> Array | None:
             if self.start is None:
                 return None
-            form = self.manifold._point_slots
+            form = self.manifold._point_specs
             return map_leaves(
-                lambda slot, a: members_of(a, members) if a.ndim > len(slot.shape) else a,
+                lambda spec, a: members_of(a, members) if a.ndim > len(spec.shape) else a,
                 form,
                 checked(self.manifold, form, "start", self.start, lazy=True),
             )
@@ -199,7 +199,7 @@ class _PandasFallback(functools.partial):
         try:
             return super().__call__(*arguments)
         except (Exception, Untraceable) as error:
-            if isinstance(x := leaves(arguments)[0], StandIn):
+            if isinstance(x := leaves(arguments)[0], Tracer):
                 x.trace.refusal = None
             with contextlib.suppress(Exception, Untraceable):
                 return super().__call__(*[a.to_numpy() if is_pandas(a) else a for a in arguments])

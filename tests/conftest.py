@@ -11,7 +11,7 @@ import riemopt as ro
 from riemopt._core.arrays import CPU, parse_device, to_device, to_host
 from riemopt._core.trees import map_arrays
 from riemopt.compiler.backends.triton import backend as cuda
-from riemopt.compiler.runtime import launch_cache as shortcuts
+from riemopt.compiler.runtime import launch_cache
 from riemopt.driver import jobs
 
 os.environ.setdefault("MPLBACKEND", "Agg")
@@ -145,8 +145,8 @@ def built(request, device, monkeypatch):
 
     target = InterpretedTarget(CPU) if device == "cpu" else cuda.Target(parse_device(device))
     kernels = request.node.stash[Kernels.key] = Kernels()
-    # Kernels are cached for each target, and this one is new. Only the shortcuts would outlive it.
-    monkeypatch.setattr(shortcuts, "_known", {})
+    # Kernels are cached for each target, and this one is new. Only the launch_cache would outlive it.
+    monkeypatch.setattr(launch_cache, "_known", {})
     monkeypatch.setattr(target, "build", kernels.counting(target.build))
     monkeypatch.setattr(cuda, "obstacle", lambda device: None)
     monkeypatch.setattr(cuda, "target", lambda device: target)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from riemopt.compiler.backends.triton import backend as cuda
-from riemopt.compiler.backends.triton import build_process as triton_process
+from riemopt.compiler.backends.triton import build_process
 
 NUMPY_NAMES = {"pow": "power", "atan2": "arctan2"}
 NUMPY_NAMES.update({f"a{f}": f"arc{f}" for f in ("sin", "cos", "tan", "sinh", "cosh", "tanh")})
@@ -48,7 +48,7 @@ class InterpretedTarget(cuda.Target):
         import triton.language as tl
         from triton.runtime.interpreter import _get_np_dtype
 
-        function = triton_process.define(source.text)
+        function = build_process.define(source.text)
         function.__globals__["libdevice"] = Libdevice()
         kernel = triton.jit(function)
 

@@ -14,7 +14,7 @@ import pytest
 import riemopt as ro
 from riemopt._core.arrays import CPU
 from riemopt.compiler.backends.triton import backend as cuda
-from riemopt.compiler.backends.triton import build_process as triton_process
+from riemopt.compiler.backends.triton import build_process
 from riemopt.compiler.backends.triton.emitter import Unsupported
 
 from .cases import SOLVERS, assert_close, fit, planted_fit
@@ -210,7 +210,7 @@ def test_threads_get_their_own_binaries(small):
 
 
 def test_a_python_that_cannot_be_started(small, monkeypatch, tmp_path):
-    triton_process._compiler().stop()
+    build_process._compiler().stop()
     monkeypatch.setattr(sys, "executable", str(tmp_path / "missing"))
     with pytest.raises(Unsupported, match="FileNotFoundError"):
         cuda.compile_source(small, 90)

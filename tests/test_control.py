@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from riemopt.compiler import compiling, fused, when, while_loop
+from riemopt.compiler import compiling, jit, when, while_loop
 
 from .cases import assert_close
 
 
-def has_turns_left(state):
+def has_passes_left(state):
     return state[2] > 0
 
 
@@ -21,9 +21,9 @@ def negated(a):
     return -a
 
 
-@fused
+@jit
 def signed_fibonacci(ones, turns):
-    previous = while_loop(has_turns_left, fibonacci_step, (ones, ones, turns))[0]
+    previous = while_loop(has_passes_left, fibonacci_step, (ones, ones, turns))[0]
     return when(turns > 4, negated, previous)
 
 

@@ -41,10 +41,10 @@ def check_against_differences(cost, x, v, *data, send=np.array):
     h, (value, gradient, hessian) = 1e-6, at(0)
     with np.errstate(all="ignore"):
         assert_close(value, [cost(*member) for member in zip(x, *data)], 1e-12, 1e-12)
-    rate, bend = ((a - b) / (2 * h) for a, b in list(zip(at(h), at(-h)))[:2])
+    rate, weingarten = ((a - b) / (2 * h) for a, b in list(zip(at(h), at(-h)))[:2])
     slopes = (gradient.conj() * v).real.reshape(len(x), -1).sum(1)
     assert_close(slopes, rate, 1e-7, 1e-6)
-    assert_close(hessian, bend, 1e-6 * (1 + abs(bend).max()))
+    assert_close(hessian, weingarten, 1e-6 * (1 + abs(weingarten).max()))
     return value, gradient, hessian
 
 

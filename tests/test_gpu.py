@@ -8,7 +8,7 @@ import pytest
 import riemopt as ro
 from riemopt._core.arrays import to_device
 from riemopt.compiler.backends.triton import backend as cuda
-from riemopt.compiler.runtime import launch_cache as shortcuts
+from riemopt.compiler.runtime import launch_cache
 
 from .cases import SOLVERS, assert_close, fit, name_of, planted_fit
 
@@ -81,8 +81,8 @@ def test_repeated_small_calls_are_compiled_and_stay_right(rng, cupy):
         shifted = cupy.asarray(np.append(0, y))[1:].reshape(y.shape)  # not aligned to 16 bytes
         for other in (cupy.asarray(y), shifted, cupy.asarray(y, order="F"), cupy.asarray(y[i % 3])):
             assert_close(m.dist(cupy.asarray(x), other), m.dist(x, other.get()), 1e-13)
-    key = shortcuts.layout((m, "_dist"), [cupy.asarray(x), cupy.asarray(y)])
-    assert_close(shortcuts.repeat(key, [cupy.asarray(x), cupy.asarray(y)]), m.dist(x, y), 1e-13)
+    key = launch_cache.layout((m, "_dist"), [cupy.asarray(x), cupy.asarray(y)])
+    assert_close(launch_cache.repeat(key, [cupy.asarray(x), cupy.asarray(y)]), m.dist(x, y), 1e-13)
 
 
 def test_repeated_small_calls_on_tuples_are_compiled(rng, cupy, built):

@@ -10,7 +10,7 @@ import scipy.stats
 
 import riemopt as ro
 from riemopt._core.arrays import to_host
-from riemopt.compiler.backends.triton import strip_mining as strips
+from riemopt.compiler.backends.triton import strip_mining
 from riemopt.compiler.runtime import kernel
 
 from .cases import SOLVERS, adjoint, assert_close, gaussian, name_of, projector, svd_polar
@@ -52,7 +52,7 @@ def test_the_laws_catch_faults_and_skip_missing_maps():
         _exp = ro.Sphere._step  # a retraction, but no geodesic
         _parallel_transport = ro.Manifold._parallel_transport
 
-        def _hessian(self, x, bend, ehess, v):
+        def _hessian(self, x, weingarten, ehess, v):
             return self._project(x, ehess)
 
     report = ro.check_manifold(Faulty(4))
@@ -99,7 +99,7 @@ def calls(m, x, v, w):
 )
 def test_each_map_is_one_kernel_that_equals_the_arrays(m, dtype, send, built, monkeypatch):
     monkeypatch.setattr(kernel, "_STRIPS_FROM_ENTRIES", 512)
-    monkeypatch.setattr(strips, "_STRIP_ENTRIES", 512)
+    monkeypatch.setattr(strip_mining, "_STRIP_ENTRIES", 512)
     x = m.random_point(3, rng=0, dtype=dtype)
     v, w = (m.random_tangent(x, rng=seed) for seed in (1, 2))
     v[0] *= 0.5

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 Array: TypeAlias = Any
-"""A NumPy or CuPy array, or the compiler's stand-in for one."""
+"""A NumPy or CuPy array, or the compiler's tracer for one."""
 
 Shape: TypeAlias = tuple[int, ...]
 

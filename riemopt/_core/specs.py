@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler import StandIn
+from ..compiler import Tracer
 from .arrays import Array, Shape, as_floats, device_of, real_dtype, working_on
 from .trees import Parts, Tree, leaves, map_leaves
 
 
 @dataclasses.dataclass(frozen=True)
-class Slot:
-    """One array of one member. A point or a vector is a slot, or `Parts` of them."""
+class ArraySpec:
+    """One array of one member. A point or a vector is a spec, or `Parts` of them."""
 
     shape: Shape
     field: str
@@ -24,21 +24,21 @@ class Slot:
         )
 
 
-def shapes_of(slots: Tree) -> Any:
-    return slots.shape if isinstance(slots, Slot) else tuple(map(shapes_of, slots))
+def shapes_of(specs: Tree) -> Any:
+    return specs.shape if isinstance(specs, ArraySpec) else tuple(map(shapes_of, specs))
 
 
-def structured(slots: Tree, name: str, value: Any) -> Tree:
-    """`value` as `Parts` wherever the slots are, with a name for each leaf."""
-    if isinstance(slots, Slot):
+def structured(specs: Tree, name: str, value: Any) -> Tree:
+    """`value` as `Parts` wherever the specs are, with a name for each leaf."""
+    if isinstance(specs, ArraySpec):
         return Named(name, value)
-    if not isinstance(value, tuple | list) or len(value) != len(slots):
+    if not isinstance(value, tuple | list) or len(value) != len(specs):
         count = f" of {len(value)}" if isinstance(value, tuple | list) else ""
         raise TypeError(
-            f"{name} is a {type(value).__name__}{count}; expected a tuple of {len(slots)}, with "
-            f"shapes {shapes_of(slots)}"
+            f"{name} is a {type(value).__name__}{count}; expected a tuple of {len(specs)}, with "
+            f"shapes {shapes_of(specs)}"
         )
-    return Parts(structured(s, f"{name}[{i}]", a) for i, (s, a) in enumerate(zip(slots, value)))
+    return Parts(structured(s, f"{name}[{i}]", a) for i, (s, a) in enumerate(zip(specs, value)))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,29 +47,29 @@ class Named:
     value: Any
 
 
-def checked(manifold: Any, slots: Tree, name: str, value: Any, lazy: bool = False) -> Tree:
-    """`value` as arrays of the slots' fields, whose shapes end in those of the slots."""
+def checked(manifold: Any, specs: Tree, name: str, value: Any, lazy: bool = False) -> Tree:
+    """`value` as arrays of the specs' fields, whose shapes end in those of the specs."""
 
-    def check(slot: Slot, given: Named) -> Array:
+    def check(spec: ArraySpec, given: Named) -> Array:
         name, a = given.name, given.value
-        a = a if isinstance(a, StandIn) else as_floats(name, a, lazy)
-        if a.shape[max(0, a.ndim - len(slot.shape)) :] != slot.shape:
+        a = a if isinstance(a, Tracer) else as_floats(name, a, lazy)
+        if a.shape[max(0, a.ndim - len(spec.shape)) :] != spec.shape:
             raise ValueError(
-                f"{name} has shape {a.shape}; expected one that ends in {slot.shape} for {manifold}"
+                f"{name} has shape {a.shape}; expected one that ends in {spec.shape} for {manifold}"
             )
-        if a.dtype.kind == "c" and slot.field == "real":
+        if a.dtype.kind == "c" and spec.field == "real":
             raise TypeError(f"{name} has dtype {a.dtype}; expected real numbers for {manifold}")
-        return _cast(slot, a, a.dtype)
+        return _cast(spec, a, a.dtype)
 
-    return map_leaves(check, slots, structured(slots, name, value))
-
-
-def in_precision(slots: Tree, tree: Tree, dtype: np.dtype) -> Tree:
-    return map_leaves(lambda slot, a: _cast(slot, a, dtype), slots, tree)
+    return map_leaves(check, specs, structured(specs, name, value))
 
 
-def _cast(slot: Slot, a: Array, like: np.dtype) -> Array:
-    if a.dtype == (dtype := slot.dtype_like(like)):
+def in_precision(specs: Tree, tree: Tree, dtype: np.dtype) -> Tree:
+    return map_leaves(lambda spec, a: _cast(spec, a, dtype), specs, tree)
+
+
+def _cast(spec: ArraySpec, a: Array, like: np.dtype) -> Array:
+    if a.dtype == (dtype := spec.dtype_like(like)):
         return a
     with working_on(device_of(a)):
         return a.astype(dtype)
@@ -79,12 +79,12 @@ def finest(tree: Tree) -> np.dtype:
     return real_dtype(np.result_type(*(a.dtype for a in leaves(tree))))
 
 
-def batch_shapes(slots: Tree, tree: Tree) -> list[Shape]:
-    return [a.shape[: a.ndim - len(s.shape)] for s, a in zip(leaves(slots), leaves(tree))]
+def batch_shapes(specs: Tree, tree: Tree) -> list[Shape]:
+    return [a.shape[: a.ndim - len(s.shape)] for s, a in zip(leaves(specs), leaves(tree))]
 
 
-def broadcast(slots: Tree, tree: Tree, batch: Shape) -> Tree:
-    def widen(slot: Slot, a: Array) -> Array:
-        return a if a.shape == batch + slot.shape else np.broadcast_to(a, batch + slot.shape)
+def broadcast(specs: Tree, tree: Tree, batch: Shape) -> Tree:
+    def widen(spec: ArraySpec, a: Array) -> Array:
+        return a if a.shape == batch + spec.shape else np.broadcast_to(a, batch + spec.shape)
 
-    return map_leaves(widen, slots, tree)
+    return map_leaves(widen, specs, tree)

@@ -1,11 +1,11 @@
 """Array code -> graph -> arrays or a Triton kernel. Knows no geometry."""
 
 from .runtime.halting import Halt
-from .runtime.jit import compiling, fused
+from .runtime.jit import compiling, jit
 from .runtime.packing import Opaque, Table
 from .tracing import composites, einsum, indexing  # noqa: F401  (they fill the table of NumPy functions)
 from .tracing.control import (
-    Probe,
+    ExternalCall,
     constant_like,
     for_each_entry,
     for_loop,
@@ -14,19 +14,19 @@ from .tracing.control import (
     while_loop,
 )
 from .tracing.primitives import like_first, over_stacks, primitive
-from .tracing.tracer import StandIn
+from .tracing.tracer import Tracer
 
 __all__ = [
     "Halt",
     "Opaque",
-    "Probe",
-    "StandIn",
+    "ExternalCall",
+    "Tracer",
     "Table",
     "compiling",
     "constant_like",
     "for_each_entry",
     "for_loop",
-    "fused",
+    "jit",
     "like_first",
     "over_stacks",
     "primitive",

@@ -120,7 +120,7 @@ class _Curve:
         self.x, self._single, self._rng = job.x0, job.single, rng
         self.objective, self._manifold = job.objective.prepared(job.x0), job.objective.manifold
         self._cost, self.egrad = copied(self.objective.cost_and_egrad(self.x))
-        self.grad, self._bend = self._manifold._gradient(self.x, self.egrad)
+        self.grad, self._weingarten = self._manifold._gradient(self.x, self.egrad)
         self.v, m = self.random_step(), self._manifold
         self.rate = self._manifold._inner(self.x, self.grad, self.v)
         terms = abs(self._cost) + m._gradient_size(self.x, self.egrad) * m._size(self.x)
@@ -133,7 +133,7 @@ class _Curve:
 
     def random_step(self) -> Array:
         length = np.zeros_like(self._cost) + self._manifold._length(self.x)
-        length = np.minimum(length, self._manifold._room(self.x))
+        length = np.minimum(length, self._manifold._boundary_distance(self.x))
         return scaled(length, self._manifold.random_tangent(self.x, rng=self._rng))
 
     def _change(self, t: float) -> np.ndarray:
@@ -144,7 +144,7 @@ class _Curve:
         source, unit = self.objective.hessian_source, np.ones_like(self._cost)
         if source == "hess":  # not projected, so that it can be seen not to be tangent
             return copied(self.objective.given_hessian(self.x, v))
-        hessian = Hessian(self._manifold, source, self.x, self.grad, self._bend, unit)
+        hessian = Hessian(self._manifold, source, self.x, self.grad, self._weingarten, unit)
         return copied(times(hessian, self.objective, v))
 
     def is_tangent(self, w: Array, tolerance: float) -> np.ndarray:

@@ -60,10 +60,10 @@ class _Sample:
         self.m, self.rng = m, np.random.default_rng(rng)
         self.x = x = m.random_point(_MEMBERS, rng=self.rng, dtype=dtype, device=device)
         with working_on(device_of(x)):
-            scale = np.minimum(np.ones_like(largest(x)), 0.25 * m._room(x))
+            scale = np.minimum(np.ones_like(largest(x)), 0.25 * m._boundary_distance(x))
             self.u, self.v = (scaled(scale, m.random_tangent(x, rng=self.rng)) for _ in range(2))
             self.length = scale * (m.dim > 0)
-            noise = gaussian(m._ambient_slots, (_MEMBERS,), x.dtype, device_of(x), self.rng)
+            noise = gaussian(m._ambient_specs, (_MEMBERS,), x.dtype, device_of(x), self.rng)
             self.ambient = m._as_ambient(x) + scaled(1 / norm(noise), noise)
         self.h = epsilon(x) ** (1 / 3)
 
@@ -187,7 +187,7 @@ def _parallel(m: Manifold, s: _Sample) -> list[Array]:
 @_law("the Hessian is the derivative of the gradient", differences=True)
 def _hessian(m: Manifold, s: _Sample) -> list[Array]:
     """For the cost whose Euclidean gradient is the point plus a constant."""
-    bend = m._gradient(s.x, m._as_ambient(s.x) + s.ambient)[1]
+    weingarten = m._gradient(s.x, m._as_ambient(s.x) + s.ambient)[1]
 
     def gradient(t: float) -> Tree:
         y = m.retract(s.x, t * s.v)
@@ -195,7 +195,10 @@ def _hessian(m: Manifold, s: _Sample) -> list[Array]:
 
     size = 1 + m.norm(s.x, gradient(0))
     return [
-        scaled(1 / size, m._hessian(s.x, bend, m._as_ambient(s.x, s.v), s.v) - s.velocity(gradient))
+        scaled(
+            1 / size,
+            m._hessian(s.x, weingarten, m._as_ambient(s.x, s.v), s.v) - s.velocity(gradient),
+        )
     ]
 
 

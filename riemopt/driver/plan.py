@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._core import specs as slots
+from .._core import specs
 from .._core.arrays import (
     CPU,
     Array,
@@ -75,18 +75,18 @@ class Job(NamedTuple):
 def count_members(problem: Problem, x0: Array | None) -> int | None:
     """The length of the batch axis, or None for a single problem. `x0` is checked against it."""
     members = len(problem.data[0]) if problem.data else None
-    batches = set() if x0 is None else set(slots.batch_shapes(problem.manifold._point_slots, x0))
+    batches = set() if x0 is None else set(specs.batch_shapes(problem.manifold._point_specs, x0))
     if not (batches := batches - {()}):
         return members
     if len(batches) > 1 or len(batch := batches.pop()) > 1 or members not in (None, batch[0]):
-        form, first = problem.manifold._point_slots, "members" if members is None else members
-        single = isinstance(form, slots.Slot)
+        form, first = problem.manifold._point_specs, "members" if members is None else members
+        single = isinstance(form, specs.ArraySpec)
         batched = (
             f"({', '.join(map(str, [first, *form.shape]))})" if single else f"{first} of those"
         )
-        shape = map_leaves(lambda a: slots.Slot(a.shape, ""), x0)
+        shape = map_leaves(lambda a: specs.ArraySpec(a.shape, ""), x0)
         raise ValueError(
-            f"x0 has shape {slots.shapes_of(shape)}; expected {problem.manifold.shape} or {batched}"
+            f"x0 has shape {specs.shapes_of(shape)}; expected {problem.manifold.shape} or {batched}"
         )
     return batch[0]
 
@@ -96,9 +96,9 @@ def given_start(problem: Problem, x0: object) -> Tree:
     name, start = ("x0", x0) if x0 is not None else ("start", problem.start)
     if start is None:
         return None
-    form, given = problem.manifold._point_slots, start.x if isinstance(start, Result) else start
-    x = slots.checked(problem.manifold, form, name, given, lazy=True)
-    x = slots.in_precision(form, x, slots.finest(x))
+    form, given = problem.manifold._point_specs, start.x if isinstance(start, Result) else start
+    x = specs.checked(problem.manifold, form, name, given, lazy=True)
+    x = specs.in_precision(form, x, specs.finest(x))
     x = map_leaves(lambda s, a: to_host(a) if is_dask(a) and a.shape == s.shape else a, form, x)
     if any(map(is_dask, leaves(x))):
         return x
@@ -180,7 +180,7 @@ class Plan:
         self.recipe = Recipe(problem.manifold, dtype, copies, seed, members is None)
         span = range(first, first + (1 if members is None else members))
         if x0 is not None:
-            x0 = slots.broadcast(problem.manifold._point_slots, x0, (len(span),))
+            x0 = specs.broadcast(problem.manifold._point_specs, x0, (len(span),))
         self.whole = Shard(span, x0, problem.data)
 
     def job(self, shard: Shard) -> Job:

@@ -17,9 +17,9 @@ from .._core.arrays import (
     to_host,
 )
 from .._core.trees import copied, count_of, leaves, map_arrays, put, take
-from ..compiler import Halt, StandIn, Table, compiling
+from ..compiler import Halt, Table, Tracer, compiling
 from ..compiler.backends.triton.emitter import Unsupported
-from ..compiler.runtime.jit import call_fused, run_as_kernel
+from ..compiler.runtime.jit import call_jit, run_as_kernel
 from ..compiler.runtime.packing import Arguments, unpacked
 from ..manifolds import Manifold
 from ..objective.programs import Objective
@@ -117,7 +117,7 @@ class Run:
         state.status[state.status < 0] = Status.STOPPED.value
         self._fields, self._longest = _fields(state), int(state.iterations.max())
         self._table(self._longest)
-        if self._width:  # a turn that was cut short may have written its row
+        if self._width:  # a step that was cut short may have written its row
             rows = self._entries[:-1].reshape(-1, len(History._fields), self._width)
             late = self._xp.arange(len(rows))[:, None, None] > state.iterations - unknown
             self._xp.copyto(rows, np.nan, where=late)
@@ -169,7 +169,7 @@ class Run:
                 if watch.is_late():
                     break
                 chunk = members[start : start + size]
-                refined = call_fused(_refine_from, *take((whole, limits, *rest), chunk))
+                refined = call_jit(_refine_from, *take((whole, limits, *rest), chunk))
                 _put_whole(whole, chunk, unpacked(refined))
                 _heed(halt)
         self._fields = _fields(owned)
@@ -287,14 +287,14 @@ def _refine_from(state: State, limits: Limits, objective: Objective, log: Log) -
 
 
 def _prepared(objective: Objective, x: Array) -> Objective:
-    if isinstance(leaves(x)[0], StandIn):
+    if isinstance(leaves(x)[0], Tracer):
         objective = objective._replace(manifold=objective.manifold._for_one_kernel())
     return objective.prepared(x)
 
 
 def _vetted(state: State) -> State:
     """A cost that depends on the basis of a subspace has no minimum on the manifold."""
-    wrong = state.gauge.depends_on_basis & (state.status == Status.CONVERGED.value)
+    wrong = state.scales.depends_on_basis & (state.status == Status.CONVERGED.value)
     return state._replace(status=np.where(wrong, Status.STALLED.value, state.status))
 
 

@@ -36,12 +36,12 @@ def starting_points(
     manifold: Manifold, x0: Tree, members: range, copies: int, seed: int, dtype: Any, device: int
 ) -> Tree:
     """Of shape (copies * members, *point), with copy c of member i at c * members + i."""
-    parts = [] if x0 is None else [broadcast(manifold._point_slots, x0, (len(members),))]
+    parts = [] if x0 is None else [broadcast(manifold._point_specs, x0, (len(members),))]
     if count := copies - len(parts):
-        form = manifold._point_slots
+        form = manifold._point_specs
         noise = [
-            _noise(slot, members, count, (seed, i), dtype, device)
-            for i, slot in enumerate(leaves(form))
+            _noise(spec, members, count, (seed, i), dtype, device)
+            for i, spec in enumerate(leaves(form))
         ]
         drawn = batching.call(manifold, "_uniform_point", "x", rebuilt(form, noise))
         _mirror(manifold, leaves(drawn), min(count, _count_components(manifold)))
@@ -60,16 +60,16 @@ def _mirror(manifold: Manifold, arrays: list[Array], count: int) -> None:
                 arrays[part][(copy, slice(None), *index, ..., 0)] *= -1
 
 
-def _noise(slot: Any, members: range, count: int, key: tuple, dtype: Any, device: int) -> Array:
-    """Of shape (count, members, *slot). A member's depends on its index, and not on the others.
+def _noise(spec: Any, members: range, count: int, key: tuple, dtype: Any, device: int) -> Array:
+    """Of shape (count, members, *spec). A member's depends on its index, and not on the others.
 
     Both devices' generators begin a shorter draw with the numbers of a longer one.
     """
     entries = _CPU_BLOCK_ENTRIES if device == CPU else _GPU_BLOCK_ENTRIES
-    size, parts = max(1, entries // (count * math.prod(slot.shape))), []
+    size, parts = max(1, entries // (count * math.prod(spec.shape))), []
     for start in range(members.start // size * size, members.stop, size) or [members.start]:
         batch = (min(size, members.stop - start), count)
-        block = batching.gaussian(slot, batch, dtype, device, (*key, start))
+        block = batching.gaussian(spec, batch, dtype, device, (*key, start))
         parts.append(block[max(0, members.start - start) :])
     return _joined(parts).swapaxes(0, 1)
 

@@ -3,7 +3,7 @@
 Each takes an array of shape (..., m, n). A member that has no answer gets NaN, for itself alone.
 """
 
-from . import traced  # noqa: F401  (adds to the table of NumPy functions on stand-ins)
+from . import traced  # noqa: F401  (adds to the table of NumPy functions on tracers)
 from .public import cond, corrcoef, cov, eigh, expm, logm, pinv, polar, qr, sqrtm, svd
 
 __all__ = [

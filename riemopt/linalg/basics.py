@@ -1,4 +1,4 @@
-"""Small pieces of linear algebra, for arrays with one batch axis and for stand-ins."""
+"""Small pieces of linear algebra, for arrays with one batch axis and for tracers."""
 
 import functools
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from .._core.arrays import Array, Shape, epsilon, real_dtype, tiny
 from .._core.trees import Parts, spread
-from ..compiler import StandIn, constant_like, when
+from ..compiler import Tracer, constant_like, when
 from ..compiler.ir.operations import inner_product, over_member
 
 
@@ -35,7 +35,7 @@ def with_eigenvalues(vectors: Array, values: Array) -> Array:
 
 def rough_product(a: Array, b: Array) -> Array:
     """a @ b where three digits are enough, which a kernel computes faster in single precision."""
-    if isinstance(a, StandIn) and a.ndim == b.ndim == 2:
+    if isinstance(a, Tracer) and a.ndim == b.ndim == 2:
         return a.trace.record("matmul", [a, b], "rough")
     return a @ b
 
@@ -44,7 +44,7 @@ def inner(u: Array, v: Array) -> Array:
     """Re sum(conj(u) v) for each member."""
     if isinstance(u, tuple):
         return functools.reduce(np.add, map(inner, u, v))
-    return (u.conj() * v).sum().real if isinstance(u, StandIn) else inner_product(u, v)
+    return (u.conj() * v).sum().real if isinstance(u, Tracer) else inner_product(u, v)
 
 
 def _sizes(a: Array) -> Array:
@@ -55,7 +55,7 @@ def largest(a: Array) -> Array:
     """The largest magnitude among each member's real and imaginary parts."""
     if isinstance(a, tuple):
         return functools.reduce(np.maximum, map(largest, a))
-    return _sizes(a).max() if isinstance(a, StandIn) else over_member("max", _sizes(a))
+    return _sizes(a).max() if isinstance(a, Tracer) else over_member("max", _sizes(a))
 
 
 def normalized(a: Array) -> Array:
@@ -87,7 +87,7 @@ def _divisor(size: Array) -> Array:
 def norm(a: Array) -> Array:
     """The Frobenius norm, at any scale."""
     square = inner(a, a)
-    if isinstance(square, StandIn) and square.trace.symbolic:  # a user's callback cannot branch
+    if isinstance(square, Tracer) and square.trace.symbolic:  # a user's callback cannot branch
         return np.sqrt(square)
     lost = (square < tiny(a) / epsilon(a)) | (square == np.inf)
     return when(lost, _scaled_norm, np.sqrt(square), a)
@@ -116,11 +116,11 @@ def nan_unless(condition: Array, a: Array) -> Array:
 
 
 def trace(a: Array) -> Array:
-    return np.trace(a) if isinstance(a, StandIn) else np.trace(a, axis1=1, axis2=2)
+    return np.trace(a) if isinstance(a, Tracer) else np.trace(a, axis1=1, axis2=2)
 
 
 def diagonal(a: Array) -> Array:
-    return np.diagonal(a) if isinstance(a, StandIn) else np.diagonal(a, axis1=1, axis2=2)
+    return np.diagonal(a) if isinstance(a, Tracer) else np.diagonal(a, axis1=1, axis2=2)
 
 
 def eye_like(a: Array, shape: Shape | None = None) -> Array:
@@ -132,7 +132,7 @@ def noise_like(a: Array, shape: Shape | None = None) -> Array:
     """One fixed array with entries in (-1, 1), by default of a member's shape."""
     if isinstance(a, tuple):
         return Parts(map(noise_like, a))
-    shape = shape or (a.shape if isinstance(a, StandIn) else a.shape[1:])
+    shape = shape or (a.shape if isinstance(a, Tracer) else a.shape[1:])
     return constant_like(a, _noise, shape, a.dtype)
 
 

@@ -20,12 +20,10 @@ from .._core.arrays import (
 )
 from .._core.chunks import in_chunks, members_in_cache
 from .._core.trees import map_arrays
-from ..compiler import StandIn, over_stacks
-from ..compiler.runtime import launch_cache as shortcuts
-from .decompositions import eigen, polar_factors, singular
-from .decompositions import householder as reflections
-from .functions import general as functions
-from .functions import statistics
+from ..compiler import Tracer, over_stacks
+from ..compiler.runtime import launch_cache
+from .decompositions import eigen, householder, polar_factors, singular
+from .functions import general, statistics
 
 
 def svd(a: Array, full_matrices: bool = False, compute_uv: bool = True) -> Any:
@@ -47,7 +45,7 @@ def qr(a: Array) -> tuple[Array, Array]:
     With k = min(m, n), q is m x k with orthonormal columns. r is k x n and upper triangular, and
     its diagonal is real and not negative.
     """
-    return _apply(reflections.qr, a, "mk kn")
+    return _apply(householder.qr, a, "mk kn")
 
 
 def eigh(a: Array) -> tuple[Array, Array]:
@@ -68,7 +66,7 @@ def polar(a: Array) -> tuple[Array, Array]:
 
 def expm(a: Array) -> Array:
     """The exponential of each matrix of shape (..., n, n)."""
-    return _apply(functions.expm, a, "nn", square=True)
+    return _apply(general.expm, a, "nn", square=True)
 
 
 def logm(a: Array) -> Array:
@@ -76,7 +74,7 @@ def logm(a: Array) -> Array:
 
     It is NaN for a singular member, and for a real one with a negative eigenvalue.
     """
-    return _apply(functions.logm, a, "nn", square=True)
+    return _apply(general.logm, a, "nn", square=True)
 
 
 def sqrtm(a: Array) -> Array:
@@ -85,7 +83,7 @@ def sqrtm(a: Array) -> Array:
     It is NaN for a real member with a negative eigenvalue, and for a singular one that is not
     positive semidefinite.
     """
-    return _apply(functions.sqrtm, a, "nn", square=True)
+    return _apply(general.sqrtm, a, "nn", square=True)
 
 
 def pinv(a: Array, rcond: float | None = None) -> Array:
@@ -131,7 +129,7 @@ def corrcoef(a: Array) -> Array:
 
 
 def _matrices(value: Any, square: bool) -> Array:
-    if isinstance(value, StandIn):
+    if isinstance(value, Tracer):
         a = value if value.dtype.kind in "fc" else value.astype(float)
     else:
         a = value if is_narrow(value) else as_floats("a", value)
@@ -162,7 +160,7 @@ def _apply(
     def restored(b: Array) -> Array:
         return b.astype(a.dtype) if is_narrow(a) else b
 
-    if isinstance(a, StandIn):
+    if isinstance(a, Tracer):
         return map_arrays(restored, over_stacks(call, (2,), a))
     batch, device = a.shape[:-2], device_of(a)
     with working_on(device):
@@ -173,7 +171,7 @@ def _apply(
         if device == CPU:
             answer = in_chunks(call, (flat,), members_in_cache(flat[0].size * dtype.itemsize))
         else:
-            with shortcuts.compiling_if_frequent(shortcuts.layout(function, [a])):
+            with launch_cache.compiling_if_frequent(launch_cache.layout(function, [a])):
                 answer = call(flat)
         return map_arrays(lambda b: restored(b).reshape(batch + b.shape[1:]), answer)
 

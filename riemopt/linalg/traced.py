@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler import StandIn, over_stacks
+from ..compiler import Tracer, over_stacks
 from ..compiler.tracing.numpy_api import floats, implements, lifted
 from ..compiler.tracing.tracer import trace_of
 from .decompositions.cholesky import cholesky_pair
@@ -19,20 +19,20 @@ _Slogdet, _Eigh = type(np.linalg.slogdet(np.eye(1))), type(np.linalg.eigh(np.eye
 _Svd = type(np.linalg.svd(np.eye(1)))
 
 
-def _floats(a: StandIn) -> StandIn:
+def _floats(a: Tracer) -> Tracer:
     if a.dtype.char == "e":
         raise TypeError("numpy.linalg takes no float16")
     return floats(a)
 
 
-def _square(a: StandIn) -> StandIn:
+def _square(a: Tracer) -> Tracer:
     if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
         raise np.linalg.LinAlgError(f"the matrix has shape {a.shape}; expected a square one")
     return _floats(a)
 
 
 @implements("linalg.solve")
-def _solve(matrix: Any, right: Any) -> StandIn:
+def _solve(matrix: Any, right: Any) -> Tracer:
     a, b = lifted([_floats(trace_of((matrix, right)).lift(x)) for x in (matrix, right)])
     a = _square(a)
     columns = b[:, None] if b.ndim == 1 else b
@@ -43,17 +43,17 @@ def _solve(matrix: Any, right: Any) -> StandIn:
 
 
 @implements("linalg.inv")
-def _inv(a: StandIn) -> StandIn:
+def _inv(a: Tracer) -> Tracer:
     return over_stacks(inv, (2,), _square(a))
 
 
 @implements("linalg.slogdet")
-def _slogdet(a: StandIn) -> Any:
+def _slogdet(a: Tracer) -> Any:
     return _Slogdet(*over_stacks(slogdet, (2,), _square(a)))
 
 
 @implements("linalg.det")
-def _det(a: StandIn) -> StandIn:
+def _det(a: Tracer) -> Tracer:
     if _square(a).shape[-1] <= 3:
         return small_determinant(_square(a))
     phase, size = _slogdet(a)
@@ -61,33 +61,33 @@ def _det(a: StandIn) -> StandIn:
 
 
 @implements("linalg.cholesky")
-def _cholesky(a: StandIn) -> StandIn:
+def _cholesky(a: Tracer) -> Tracer:
     return over_stacks(lambda lower: cholesky_pair(mirrored(lower))[0], (2,), _square(a)).mT.conj()
 
 
 @implements("linalg.eigh")
-def _eigh(a: StandIn, UPLO: str = "L") -> Any:
+def _eigh(a: Tracer, UPLO: str = "L") -> Any:
     lower = _square(a) if UPLO.upper() == "L" else _square(a).mT.conj()
     return _Eigh(*over_stacks(eigh_of_lower, (2,), lower))
 
 
 @implements("linalg.eigvalsh")
-def _eigvalsh(a: StandIn, UPLO: str = "L") -> StandIn:
+def _eigvalsh(a: Tracer, UPLO: str = "L") -> Tracer:
     return _eigh(a, UPLO)[0]
 
 
 @implements("linalg.svd")
-def _svd(a: StandIn, full_matrices: bool = True, compute_uv: bool = True) -> Any:
+def _svd(a: Tracer, full_matrices: bool = True, compute_uv: bool = True) -> Any:
     if not compute_uv:
         return _svdvals(a)
     return _Svd(*over_stacks(full_svd if full_matrices else thin_svd, (2,), _floats(a)))
 
 
 @implements("linalg.svdvals")
-def _svdvals(x: StandIn) -> StandIn:
+def _svdvals(x: Tracer) -> Tracer:
     return over_stacks(singular_values, (2,), _floats(x))
 
 
 @implements("linalg.cond")
-def _cond(x: StandIn) -> StandIn:
+def _cond(x: Tracer) -> Tracer:
     return over_stacks(condition_number, (2,), _floats(x))

@@ -25,7 +25,7 @@ class Flat(Manifold):
     def _project(self, x: Array, a: Array) -> Array:
         return self._nearest_point(a)
 
-    def _hessian(self, x: Array, bend: Array, ehess: Array, v: Array) -> Array:
+    def _hessian(self, x: Array, weingarten: Array, ehess: Array, v: Array) -> Array:
         return self._nearest_point(ehess)
 
     def _exp(self, x: Array, v: Array) -> Array:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from .._core.arrays import Array, epsilon, is_sparse, tiny
-from .._core.specs import Slot, shapes_of
+from .._core.specs import ArraySpec, shapes_of
 from .._core.trees import Parts, Tree
-from ..compiler import fused
+from ..compiler import jit
 from ..linalg.basics import adjoint, eye_like, largest, norm
 from ..linalg.decompositions.householder import qr
 from ..linalg.decompositions.orthonormal import measured
@@ -44,24 +44,24 @@ class FixedRank(Manifold):
 
     @property
     def shape(self) -> Any:
-        return shapes_of(self._point_slots)
+        return shapes_of(self._point_specs)
 
     @property
     def dim(self) -> int:
         return self._reals * self.k * (self.m + self.n - self.k)
 
     @property
-    def _point_slots(self) -> Tree:
-        u, vh = (Slot(shape, self.field) for shape in ((self.m, self.k), (self.k, self.n)))
-        return Parts((u, Slot((self.k,), "real"), vh))
+    def _point_specs(self) -> Tree:
+        u, vh = (ArraySpec(shape, self.field) for shape in ((self.m, self.k), (self.k, self.n)))
+        return Parts((u, ArraySpec((self.k,), "real"), vh))
 
     @property
-    def _tangent_slots(self) -> Tree:
-        return Parts(Slot((rows, self.k), self.field) for rows in (self.k, self.m, self.n))
+    def _tangent_specs(self) -> Tree:
+        return Parts(ArraySpec((rows, self.k), self.field) for rows in (self.k, self.m, self.n))
 
     @property
-    def _ambient_slots(self) -> Tree:
-        return Slot((self.m, self.n), self.field)
+    def _ambient_specs(self) -> Tree:
+        return ArraySpec((self.m, self.n), self.field)
 
     @property
     def _reach(self) -> float:
@@ -80,7 +80,7 @@ class FixedRank(Manifold):
     def _cost_rounding(self, x: Tree, egrad: Tree) -> Array:
         return 0 * largest(x[1])
 
-    def _room(self, x: Tree) -> Array:
+    def _boundary_distance(self, x: Tree) -> Array:
         return 1 / largest(1 / x[1])
 
     def _as_ambient(self, x: Tree, v: Tree = None) -> Array:
@@ -117,8 +117,8 @@ class FixedRank(Manifold):
     def _gradient(self, x: Tree, egrad: Any) -> tuple[Tree, Any]:
         return self._project(x, egrad), x[1] if isinstance(egrad, tuple) else egrad
 
-    def _hessian(self, x: Tree, bend: Any, ehess: Any, v: Tree) -> Tree:
-        right, left = (side / x[1][..., None, :] for side in _sides(bend, v[2], v[1]))
+    def _hessian(self, x: Tree, weingarten: Any, ehess: Any, v: Tree) -> Tree:
+        right, left = (side / x[1][..., None, :] for side in _sides(weingarten, v[2], v[1]))
         return self._project(x, ehess) + self._project(x, (0 * v[0], right, left))
 
     def _egrad_from_parts(self, x: Tree, parts: Tree) -> Tree:
@@ -140,7 +140,7 @@ class FixedRank(Manifold):
         left, middle, right = self._factored_sum(x, v)
         return self._rejoined(left, thin_svd(middle), right)
 
-    @fused
+    @jit
     def _factored_sum(self, x: Tree, v: Tree) -> tuple[Array, Array, Array]:
         """x + v = left middle rightᴴ, with at most 2 k orthonormal columns on each side."""
         (u, s, vh), (core, u_perp, v_perp) = x, v
@@ -151,7 +151,7 @@ class FixedRank(Manifold):
         middle = (p[..., :k] @ core + p[..., k:]) @ adjoint(q[..., :k])
         return left, middle + p[..., :k] @ adjoint(q[..., k:]), right
 
-    @fused
+    @jit
     def _rejoined(self, left: Array, factors: tuple, right: Array) -> Tree:
         a, s, bh = self._truncated(*factors)
         return Parts((left @ a, s, bh @ adjoint(right)))
@@ -181,7 +181,7 @@ def _outside(frame: Array, a: Array) -> Array:
     return a - frame @ (adjoint(frame) @ a)
 
 
-@fused
+@jit
 def _tangent(x: Tree, right: Array, left: Array) -> Tree:
     """The projection of a matrix a, from a vhᴴ and aᴴu."""
     core = adjoint(x[0]) @ right

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._core.arrays import Array, Shape, epsilon
 from .._core.trees import spread
-from ..compiler import StandIn, when
+from ..compiler import Tracer, when
 from ..linalg.basics import inner, largest, nan_unless, norm, scaled
 from .machinery.curved import Curved
 
@@ -88,10 +88,14 @@ class PoincareBall(_Hyperbolic):
     def _unwhiten(self, x: Array, a: Array) -> Array:
         return scaled(0.5 * _gap(x), a)
 
-    def _hessian(self, x: Array, bend: Array, ehess: Array, v: Array) -> Array:
+    def _hessian(self, x: Array, weingarten: Array, ehess: Array, v: Array) -> Array:
         half = 0.5 * _gap(x)
-        turn = scaled(inner(x, bend), v) - scaled(inner(x, v), bend) - scaled(inner(v, bend), x)
-        return scaled(half, scaled(half, ehess) + turn)
+        correction = (
+            scaled(inner(x, weingarten), v)
+            - scaled(inner(x, v), weingarten)
+            - scaled(inner(v, weingarten), x)
+        )
+        return scaled(half, scaled(half, ehess) + correction)
 
     def _exp(self, x: Array, v: Array) -> Array:
         gap, length = _gap(x), np.sqrt(inner(v, v))
@@ -125,7 +129,7 @@ class PoincareBall(_Hyperbolic):
 
 def _joined(time: Array, x: Array) -> Array:
     """x with another first coordinate."""
-    if isinstance(x, StandIn):
+    if isinstance(x, Tracer):
         return np.where(x.trace.lift(np.arange(len(x), dtype=np.int32)) == 0, time, x)
     joined = x.copy()
     joined[:, 0] = time
@@ -184,14 +188,14 @@ class Hyperboloid(_Hyperbolic):
         return inner(left, left if v is u else self._whiten(x, v))
 
     def _gradient(self, x: Array, egrad: Array) -> tuple[Array, Array]:
-        bend = inner(x, egrad)
-        return self._project(x, egrad + scaled(bend, x)), bend
+        weingarten = inner(x, egrad)
+        return self._project(x, egrad + scaled(weingarten, x)), weingarten
 
     def _lower(self, x: Array, v: Array) -> Array:
         return _joined(-v[..., 0], v)
 
-    def _hessian(self, x: Array, bend: Array, ehess: Array, v: Array) -> Array:
-        return self._gradient(x, ehess)[0] + scaled(bend, v)
+    def _hessian(self, x: Array, weingarten: Array, ehess: Array, v: Array) -> Array:
+        return self._gradient(x, ehess)[0] + scaled(weingarten, v)
 
     def _exp(self, x: Array, v: Array) -> Array:
         length = self._norm(x, v)
@@ -206,8 +210,8 @@ class Hyperboloid(_Hyperbolic):
         sinh = _over(gain * (a + b), a * np.sqrt(1 + b * b) + b * np.sqrt(1 + a * a), 0)
         radial = sinh / np.sqrt(2 + 2 * np.sqrt(1 + sinh * sinh))  # of half the radii's difference
         near, far = np.minimum(a, b), np.maximum(a, b)
-        turn = chord - scaled(_over(gain, near, 0), np.where(spread(a < b, p), p, q))
-        length = np.hypot(radial, 0.5 * np.sqrt(_over(near, far, 0)) * norm(turn))
+        correction = chord - scaled(_over(gain, near, 0), np.where(spread(a < b, p), p, q))
+        length = np.hypot(radial, 0.5 * np.sqrt(_over(near, far, 0)) * norm(correction))
         return nan_unless(_on_upper_sheet(x) & _on_upper_sheet(y), length)
 
     def _quick_half_sinh(self, x: Array, y: Array) -> Array:

@@ -99,8 +99,8 @@ class Positive(Curved):
     def _nudged_back(self, x: Array, v: Array, y: Array, w: Array) -> Array:
         return w / y * (x / y) * (x + v)
 
-    def _hessian(self, x: Array, bend: Array, ehess: Array, v: Array) -> Array:
-        return x * (x * ehess) + bend * v
+    def _hessian(self, x: Array, weingarten: Array, ehess: Array, v: Array) -> Array:
+        return x * (x * ehess) + weingarten * v
 
     def _exp(self, x: Array, v: Array) -> Array:
         return _inside(x * np.exp(v / x))
@@ -156,7 +156,7 @@ class Simplex(Curved):
     def _reach(self) -> float:
         return 1.0
 
-    def _room(self, x: Array) -> Array:
+    def _boundary_distance(self, x: Array) -> Array:
         return 2 / np.sqrt(largest(1 / x))
 
     def _defect(self, x: Array) -> Array:
@@ -212,8 +212,8 @@ class Simplex(Curved):
     def _nudged_back(self, x: Array, v: Array, y: Array, w: Array) -> Array:
         return self._project(x, w / y * (x + 0.5 * v))
 
-    def _hessian(self, x: Array, bend: Array, ehess: Array, v: Array) -> Array:
-        return self._project(x, x * ehess + 0.5 * bend * v)
+    def _hessian(self, x: Array, weingarten: Array, ehess: Array, v: Array) -> Array:
+        return self._project(x, x * ehess + 0.5 * weingarten * v)
 
     def _retract(self, x: Array, v: Array) -> Array:
         rates = v / x

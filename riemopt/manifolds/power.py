@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from .._core.arrays import Array, whole_number
-from .._core.specs import Slot, shapes_of
+from .._core.specs import ArraySpec, shapes_of
 from .._core.trees import Tree, leaves, map_arrays, map_leaves, rebuilt
-from ..compiler import StandIn, for_each_entry, over_stacks
+from ..compiler import Tracer, for_each_entry, over_stacks
 from ..linalg.basics import largest, norm
 from .machinery.base import Manifold, Mirror
 from .machinery.batching import run_formula
 
-_MOST_LOOPED = 32  # each turn passes over all copies
+_MOST_LOOPED = 32  # each pass reads all copies
 
 
 def _by_copy(name: str, combine: Callable[[Array], Array] = lambda a: a) -> Any:
@@ -50,26 +50,26 @@ class Power(Manifold):
 
     @property
     def shape(self) -> Any:
-        return shapes_of(self._point_slots)
+        return shapes_of(self._point_specs)
 
     @property
     def dim(self) -> int:
         return self.count * self.manifold.dim
 
-    def _stacked(self, slots: Tree) -> Tree:
-        return map_leaves(lambda slot: Slot((self.count, *slot.shape), slot.field), slots)
+    def _stacked(self, specs: Tree) -> Tree:
+        return map_leaves(lambda spec: ArraySpec((self.count, *spec.shape), spec.field), specs)
 
     @property
-    def _point_slots(self) -> Tree:
-        return self._stacked(self.manifold._point_slots)
+    def _point_specs(self) -> Tree:
+        return self._stacked(self.manifold._point_specs)
 
     @property
-    def _tangent_slots(self) -> Tree:
-        return self._stacked(self.manifold._tangent_slots)
+    def _tangent_specs(self) -> Tree:
+        return self._stacked(self.manifold._tangent_specs)
 
     @property
-    def _ambient_slots(self) -> Tree:
-        return self._stacked(self.manifold._ambient_slots)
+    def _ambient_specs(self) -> Tree:
+        return self._stacked(self.manifold._ambient_specs)
 
     @property
     def _reach(self) -> float:
@@ -86,7 +86,7 @@ class Power(Manifold):
 
     def _each(self, name: str, *trees: Tree) -> Tree:
         arrays = leaves(trees)
-        if isinstance(arrays[0], StandIn):
+        if isinstance(arrays[0], Tracer):
             if not arrays[0].trace.symbolic:
                 arrays[0].trace.refuse("the copies of a Power are a batch of their own")
             formula = getattr(self.manifold, name)
@@ -116,7 +116,7 @@ class Power(Manifold):
 
     _defect, _length = _by_copy("_defect", largest), _by_copy("_length", largest)
     _gradient_scale = _by_copy("_gradient_scale", largest)
-    _room = _by_copy("_room", lambda rooms: rooms.min(-1))
+    _boundary_distance = _by_copy("_boundary_distance", lambda rooms: rooms.min(-1))
     _norm, _dist = _by_copy("_norm", norm), _by_copy("_dist", norm)
     _size, _gradient_size = _by_copy("_size", norm), _by_copy("_gradient_size", norm)
     _project, _gradient, _hessian = map(_by_copy, ("_project", "_gradient", "_hessian"))

@@ -77,16 +77,16 @@ class Product(Manifold):
         return sum(factor.dim for factor in self.factors)
 
     @property
-    def _point_slots(self) -> Tree:
-        return Parts(factor._point_slots for factor in self.factors)
+    def _point_specs(self) -> Tree:
+        return Parts(factor._point_specs for factor in self.factors)
 
     @property
-    def _tangent_slots(self) -> Tree:
-        return Parts(factor._tangent_slots for factor in self.factors)
+    def _tangent_specs(self) -> Tree:
+        return Parts(factor._tangent_specs for factor in self.factors)
 
     @property
-    def _ambient_slots(self) -> Tree:
-        return Parts(factor._ambient_slots for factor in self.factors)
+    def _ambient_specs(self) -> Tree:
+        return Parts(factor._ambient_specs for factor in self.factors)
 
     @property
     def _reach(self) -> float:
@@ -97,7 +97,7 @@ class Product(Manifold):
         mirrors, before = [], 0
         for factor in self.factors:
             mirrors += [m._replace(part=before + m.part) for m in factor._mirrors]
-            before += len(leaves(factor._point_slots))
+            before += len(leaves(factor._point_specs))
         return mirrors
 
     def _for_one_kernel(self) -> Manifold:
@@ -105,15 +105,17 @@ class Product(Manifold):
         return self if factors == self.factors else Product(*factors)
 
     def _gradient(self, x: Tree, egrad: Tree) -> tuple[Tree, Tree]:
-        grads, bends = zip(*_by_factor("_gradient")(self, x, egrad))
-        return Parts(grads), bends
+        grads, weingartens = zip(*_by_factor("_gradient")(self, x, egrad))
+        return Parts(grads), weingartens
 
     def _step(self, x: Tree, v: Tree) -> Tree:
         return _fused_by_factor("_step" if self._reach < math.inf else "_retract")(self, x, v)
 
     _defect, _length = _by_factor("_defect", _greatest), _by_factor("_length", _greatest)
     _gradient_scale = _by_factor("_gradient_scale", _greatest)
-    _room = _by_factor("_room", functools.partial(_extreme, min, np.minimum))
+    _boundary_distance = _by_factor(
+        "_boundary_distance", functools.partial(_extreme, min, np.minimum)
+    )
     _inner, _inner_across = _by_factor("_inner", _total), _by_factor("_inner_across", _total)
     _norm, _dist = _by_factor("_norm", _root_of_squares), _by_factor("_dist", _root_of_squares)
     _size = _by_factor("_size", _root_of_squares)

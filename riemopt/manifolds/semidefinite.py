@@ -58,7 +58,7 @@ class PositiveSemidefinite(_Factors):
     def _length(self, x: Array) -> Array:
         return norm(x)
 
-    def _room(self, x: Array) -> Array:
+    def _boundary_distance(self, x: Array) -> Array:
         return _least_singular_value(x)
 
     def _defect(self, x: Array) -> Array:
@@ -77,8 +77,8 @@ class PositiveSemidefinite(_Factors):
     def _project(self, x: Array, a: Array) -> Array:
         return self._gradient(x, a)[0]
 
-    def _hessian(self, x: Array, bend: Array, ehess: Array, v: Array) -> Array:
-        return self._project(x, ehess - v @ bend)
+    def _hessian(self, x: Array, weingarten: Array, ehess: Array, v: Array) -> Array:
+        return self._project(x, ehess - v @ weingarten)
 
     def _exp(self, x: Array, v: Array) -> Array:
         return x + v
@@ -116,8 +116,8 @@ class Elliptope(_Factors, UnitVectors):
         spin = _spin(x, across)
         return across - x @ spin, (stretch, spin)
 
-    def _hessian(self, x: Array, bend: tuple, ehess: Array, v: Array) -> Array:
-        return self._project(x, ehess - bend[0] * v - v @ bend[1])
+    def _hessian(self, x: Array, weingarten: tuple, ehess: Array, v: Array) -> Array:
+        return self._project(x, ehess - weingarten[0] * v - v @ weingarten[1])
 
     _inverse_retract, _log, _dist = Manifold._inverse_retract, Manifold._log, Manifold._dist
     _parallel_transport = Manifold._parallel_transport

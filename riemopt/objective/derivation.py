@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from .._core.arrays import CPU, Array, device_of, is_dense, is_sparse, namespace, to_device, to_host
-from .._core.specs import Named, Slot, structured
+from .._core.specs import ArraySpec, Named, structured
 from .._core.trees import Tree, count_of, leaves, map_leaves, put, rebuilt, take
-from ..compiler import Opaque, StandIn
+from ..compiler import Opaque, Tracer
 from ..compiler.backends.numpy import run_graph
 from ..compiler.ir.graph import Graph
 from ..compiler.passes.derivatives import NoDerivative, pull_back, push_forward
@@ -77,7 +77,7 @@ class Callbacks:
 
     def _formula(self, formula: Callable[..., Tree], *trees: Tree) -> Tree:
         """A manifold's formula, which on real arrays needs a batch axis."""
-        if self.problem.batched or isinstance(leaves(trees)[0], StandIn):
+        if self.problem.batched or isinstance(leaves(trees)[0], Tracer):
             return formula(*trees)
         batched = map_leaves(lambda a: a if is_sparse(a) else a[None], trees)
         return map_leaves(lambda a: a[0], formula(*batched))
@@ -86,20 +86,20 @@ class Callbacks:
         """Checked, and in the precision and on the device of x."""
         m, like = self.problem.manifold, leaves(x)[0]
         answer = getattr(self.problem, name)(*((x,) if name in self.programs[0] else (x, v)), *rest)
-        form = m._ambient_slots if name in ("egrad", "ehess") else m._tangent_slots
-        form = Slot((), "real") if name == "cost" else form
+        form = m._ambient_specs if name in ("egrad", "ehess") else m._tangent_specs
+        form = ArraySpec((), "real") if name == "cost" else form
         return map_leaves(
             functools.partial(self._checked, like), form, structured(form, name, answer)
         )
 
-    def _checked(self, like: Array, slot: Slot, given: Named) -> Array:
+    def _checked(self, like: Array, spec: ArraySpec, given: Named) -> Array:
         name, answer, batched = given.name, given.value, self.problem.batched
-        if isinstance(like, StandIn):
+        if isinstance(like, Tracer):
             answer = like.trace.lift(answer)
         elif type(answer) is not type(like):
             kept = is_dense(answer) or (is_sparse(answer) and self.problem.manifold._is_factored)
             answer = to_device(answer if kept else np.asarray(answer), device_of(like))
-        shape, dtype = like.shape[:batched] + slot.shape, slot.dtype_like(like.dtype)
+        shape, dtype = like.shape[:batched] + spec.shape, spec.dtype_like(like.dtype)
         if answer.dtype.kind not in "biuf" + dtype.kind:
             expected = "numbers" if dtype.kind == "c" else "real numbers"
             raise TypeError(f"{name} returned dtype {answer.dtype}; expected {expected}")
@@ -110,7 +110,7 @@ class Callbacks:
 
     def _variables(self, arrays: Sequence[Array]) -> tuple[Tree, Tree, Sequence[Any]]:
         """x, v and the rest, from a graph's arguments."""
-        forms = (self.problem.manifold._point_slots,) * 2
+        forms = (self.problem.manifold._point_specs,) * 2
         return *rebuilt(forms, arrays), arrays[len(leaves(forms)) :]  # type: ignore[return-value]
 
     def call_all(self, *arguments: Any) -> tuple[Array, ...]:
@@ -120,7 +120,7 @@ class Callbacks:
     def record(self, dtype: np.dtype) -> Recording:
         """Raises `Untraceable` for any failure, since real arrays may not cause it."""
         problem, m = self.problem, self.problem.manifold
-        specs = [(s.shape, s.dtype_like(dtype)) for s in leaves((m._point_slots, m._tangent_slots))]
+        specs = [(s.shape, s.dtype_like(dtype)) for s in leaves((m._point_specs, m._tangent_specs))]
         specs += [(a.shape[1:], a.dtype) for a in problem.data]
         try:
             return record(self.call_all, specs, problem.shared)
@@ -150,7 +150,7 @@ class Callbacks:
             *self.names,
             *identity,
             self.second_order,
-            manifold._point_slots,
+            manifold._point_specs,
             manifold._is_factored and manifold,
             room,
         )
@@ -162,7 +162,7 @@ class Callbacks:
     def _answers(self, built: Programs, arguments: list[Any]) -> list[Array]:
         """What the programs give in place of `call_all`."""
         _, graphs, prelude = built
-        count = len(leaves(self.problem.manifold._point_slots))
+        count = len(leaves(self.problem.manifold._point_specs))
         answers: list[Array] = []
         if prelude:  # it drops what no program reads, but the first argument counts the members
             arguments = [arguments[0], *prelude.extend(arguments)[1:]]
@@ -177,7 +177,7 @@ class Callbacks:
 
         A missing Hessian is the derivative of the gradient in use, so the two always agree.
         """
-        m, count = self.problem.manifold, len(leaves(self.problem.manifold._point_slots))
+        m, count = self.problem.manifold, len(leaves(self.problem.manifold._point_specs))
         trace = Simplifier(variables=2 * count, quadratic=not self.has_gradient)
         arguments, (cost, *outputs) = trace.adopt(graph)
         x, v = ([arguments[i] for i in range(start, start + count)] for start in (0, count))
@@ -281,7 +281,9 @@ class Caller:
     def _filled(self, name: str, x: Tree, value: float) -> Tree:
         """Arrays for all members' answers to this callback."""
         form = (
-            Slot((), "real") if name == "cost" else self._callbacks.problem.manifold._tangent_slots
+            ArraySpec((), "real")
+            if name == "cost"
+            else self._callbacks.problem.manifold._tangent_specs
         )
         xp, members = namespace(self._device), count_of(x)
         return map_leaves(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.arrays import Array, epsilon, tiny
-from ..compiler import fused
+from ..compiler import jit
 from ..linalg.basics import scaled
 from ..manifolds import Manifold
 from ..solvers.loop.state import Point
@@ -30,13 +30,15 @@ class Hessian(NamedTuple):
     x: Array
     grad: Array | None
     """Times `unit`. Only differences need it."""
-    bend: Array | None
+    weingarten: Array | None
     unit: Array
 
     @classmethod
     def at(cls, manifold: Manifold, source: HessianSource, point: Point, unit: Array) -> "Hessian":
-        grad, bend = (point.grad, None) if source == "differences" else (None, point.bend)
-        return cls(manifold, source, point.x, grad, bend, unit)
+        grad, weingarten = (
+            (point.grad, None) if source == "differences" else (None, point.weingarten)
+        )
+        return cls(manifold, source, point.x, grad, weingarten, unit)
 
     def inner(self, u: Array, v: Array) -> Array:
         return self.manifold._inner(self.x, u, v)
@@ -63,9 +65,9 @@ class Hessian(NamedTuple):
 
     def product(self, question: Any, answer: Array) -> Array:
         """Not times `unit`."""
-        manifold, source, x, grad, bend, unit = self
+        manifold, source, x, grad, weingarten, unit = self
         if source == "ehess":
-            return manifold._hessian(x, bend, answer, question[0])
+            return manifold._hessian(x, weingarten, answer, question[0])
         if source == "hess":
             return manifold._project(x, answer)
         there = manifold._gradient(question.x, scaled(unit, answer))[0]
@@ -83,16 +85,16 @@ def times(hessian: Any, objective: Objective, v: Array) -> Array:
     return product_from(hessian, question, hessian.answer(objective, question))
 
 
-@fused
+@jit
 def question_for(hessian: Any, v: Array) -> tuple:
     return hessian.question(v)
 
 
-@fused
+@jit
 def product_from(hessian: Any, question: tuple, answer: Array) -> Array:
     return hessian.product(question, answer)
 
 
-@fused
+@jit
 def _projected(manifold: Manifold, x: Array, a: Array) -> Array:
     return manifold._project(x, a)

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import numpy as np
 
 from .._core.arrays import Array, check_choice
-from ..compiler import fused
+from ..compiler import jit
 from ..linalg.basics import scaled
 from ..manifolds import Manifold
-from .subsolvers.line_search import LineSearchSolver, Move, Products, Turn
+from .subsolvers.line_search import LineSearchSolver, Move, NextLine, Products
 
 
 def _hager_zhang(p: Products) -> Array:
@@ -54,18 +54,18 @@ class ConjugateGradient(LineSearchSolver):
         check_choice("beta", self.beta, RULES)
 
     @property
-    def flatness(self) -> float:
+    def wolfe_c2(self) -> float:
         """The first and third rules stay conjugate after a rough search, and the others do not."""
         return 0.5 if self.beta in ("hager-zhang", "hestenes-stiefel") else 0.1
 
-    def turn(self, manifold: Manifold, move: Move, past: None) -> Turn:
+    def next_line(self, manifold: Manifold, move: Move, past: None) -> NextLine:
         beta = _beta(self.beta, Products.of(manifold, move), move.accepted)
         carried = manifold._transport(move.before.x, move.after.x, move.direction)
         step = np.minimum(move.root, 4 * move.step)
-        return Turn(scaled(beta, carried) - move.after.ascent, beta == 0, step)
+        return NextLine(scaled(beta, carried) - move.after.ascent, beta == 0, step)
 
 
-@fused
+@jit
 def _beta(rule: str, p: Products, accepted: Array) -> Array:
     beta = RULES[rule](p)
     return np.where(

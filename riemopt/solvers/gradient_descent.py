@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from ..manifolds import Manifold
-from .subsolvers.line_search import LineSearchSolver, Move, Products, Turn
+from .subsolvers.line_search import LineSearchSolver, Move, NextLine, Products
 
 
 @dataclasses.dataclass(frozen=True)
@@ -20,10 +20,10 @@ class GradientDescent(LineSearchSolver):
         line_search: "wolfe" or "armijo".
     """
 
-    flatness = 0.99
+    wolfe_c2 = 0.99
 
-    def turn(self, manifold: Manifold, move: Move, past: None) -> Turn:
+    def next_line(self, manifold: Manifold, move: Move, past: None) -> NextLine:
         p = Products.of(manifold, move)
         short = move.step * (p.hd - p.gd) / (p.hh - 2 * p.hg + p.gg)
         step = np.where((short > 0) & (short < move.root), short, move.root)
-        return Turn(-move.after.ascent, np.ones_like(move.accepted), step)
+        return NextLine(-move.after.ascent, np.ones_like(move.accepted), step)

@@ -10,7 +10,7 @@ from .._core.trees import map_arrays, select
 from ..linalg.basics import scaled
 from ..manifolds import Manifold
 from .loop.state import Point
-from .subsolvers.line_search import LineSearchSolver, Move, Turn
+from .subsolvers.line_search import LineSearchSolver, Move, NextLine
 
 
 class Pair(NamedTuple):
@@ -51,7 +51,7 @@ class LBFGS(LineSearchSolver):
 
     memory: int = 5
 
-    flatness = 0.9
+    wolfe_c2 = 0.9
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -66,7 +66,7 @@ class LBFGS(LineSearchSolver):
         pair = Pair(zero, zero, None if point.preconditioned is None else zero, none)
         return Past((pair,) * self.memory, none)
 
-    def turn(self, manifold: Manifold, move: Move, past: Past) -> Turn:
+    def next_line(self, manifold: Manifold, move: Move, past: Past) -> NextLine:
         point = move.after
         past = _remembered(manifold, move, past)
         direction = manifold._project(
@@ -76,7 +76,7 @@ class LBFGS(LineSearchSolver):
             move.accepted & (past.scale > 0) & (manifold._inner(point.x, point.grad, direction) < 0)
         )
         pairs = tuple(pair._replace(weight=np.where(usable, pair.weight, 0)) for pair in past.pairs)
-        return Turn(
+        return NextLine(
             select(usable, direction, -point.ascent),
             ~usable,
             np.where(usable, 1, np.minimum(move.root, 4 * move.step)),

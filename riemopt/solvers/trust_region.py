@@ -7,12 +7,12 @@ import numpy as np
 
 from .._core.arrays import Array, epsilon, whole_number
 from .._core.trees import select
-from ..compiler import fused
+from ..compiler import jit
 from ..manifolds import Manifold
 from ..objective.hessian import Hessian
 from ..objective.programs import Objective
 from .base import Proposal, Review, Solver
-from .loop.state import RUNNING, Gauge, Limits, Point, State, cost_noise, is_admissible
+from .loop.state import RUNNING, Limits, Point, Scales, State, cost_noise, is_admissible
 from .stopping.local_model import moved
 from .subsolvers.truncated_cg import Goal, truncated_cg
 
@@ -69,9 +69,9 @@ class TrustRegion(Solver):
         return np.zeros_like(point.square) + radius
 
     def plan(self, manifold: Manifold, state: State, limits: Limits) -> tuple[Point, Array, Goal]:
-        square, gauge, most = state.point.square, state.gauge, self.max_inner or manifold.dim
-        goal = _goal(state.memory, square, gauge, state.status, state.iterations, limits, most)
-        return state.point, gauge.unit, goal
+        square, scales, most = state.point.square, state.scales, self.max_inner or manifold.dim
+        goal = _goal(state.memory, square, scales, state.status, state.iterations, limits, most)
+        return state.point, scales.unit, goal
 
     def propose(self, objective: Objective, plan: tuple[Point, Array, Goal]) -> Proposal:
         manifold, (point, unit, goal) = objective.manifold, plan
@@ -85,12 +85,12 @@ class TrustRegion(Solver):
         # Where rounding would spoil the ratio, the trapezoid rule on the slopes gives the decrease.
         slopes = manifold._inner(point.x, point.grad, step)
         slopes = slopes + manifold._inner_across(point.x, trial.x, trial.grad, step)
-        measured = (point.cost - trial.cost) * state.gauge.unit
+        measured = (point.cost - trial.cost) * state.scales.unit
         ratio = np.where(tally.gain > _MEASURABLE * noise, measured, -0.5 * slopes) / tally.gain
         accepted = is_admissible(state, trial, noise) & (ratio > ACCEPTED_RATIO)
         wanted = next_radius(state.memory, np.sqrt(tally.ss), tally.at_edge, accepted, ratio)
         radius: Array = np.minimum(wanted, manifold._reach)
-        stuck = (radius <= epsilon(radius) * state.gauge.size) | (state.records.idle >= MOST_IDLE)
+        stuck = (radius <= epsilon(radius) * state.scales.size) | (state.records.idle >= MOST_IDLE)
         if self.is_refined:
             stuck = stuck | (state.iterations >= _SLOW)
         return Review(select(accepted, trial, point), radius, np.ones_like(accepted), stuck)
@@ -105,11 +105,11 @@ def next_radius(
     return np.where(accepted & (ratio > _POOR_RATIO), wider, narrower)
 
 
-@fused
+@jit
 def _goal(
     radius: Array,
     square: Array,
-    gauge: Gauge,
+    scales: Scales,
     status: Array,
     iterations: Array,
     limits: Limits,
@@ -121,7 +121,7 @@ def _goal(
     gradient is of that order too. The slack stops the inner solver before it chases them.
     """
     norm = np.sqrt(square)
-    needed = np.maximum(limits.gtol, gauge.alarm) * gauge.unit
-    residual = norm * np.minimum(_FORCING, _SLACK * norm / gauge.curvature)
-    residual = np.maximum(residual, 0.3 * np.maximum(needed, gauge.floor))
+    needed = np.maximum(limits.gtol, scales.recheck_threshold) * scales.unit
+    residual = norm * np.minimum(_FORCING, _SLACK * norm / scales.curvature)
+    residual = np.maximum(residual, 0.3 * np.maximum(needed, scales.floor))
     return Goal(radius, residual, most, (status == RUNNING) & (iterations < limits.until))

@@ -9,23 +9,23 @@ import numpy as np
 from ..._core.arrays import CPU, Array, device_of, is_dense, namespace, to_device
 from ..ir.graph import INPUTS, Graph, Node, stored_array
 from ..ir.operations import ELEMENTWISE, OPERATIONS
-from ..runtime.jit import fused
-from ..tracing.tracer import StandIn, Trace
+from ..runtime.jit import jit
+from ..tracing.tracer import Trace, Tracer
 
 # Bytes of the largest value of the members that run together, and of all that are held at once.
 _CPU_BUDGET, _GPU_BUDGET = (2**22, 2**27), (2**28, 2**30)
 
 
-@fused
+@jit
 def run_graph(graph: Graph, *arguments: Any) -> tuple[Array, ...]:
     """The graph's results for as many members as the first argument has."""
     results = evaluate(graph, arguments)
-    return results if isinstance(arguments[0], StandIn) else _widened(results, len(arguments[0]))
+    return results if isinstance(arguments[0], Tracer) else _widened(results, len(arguments[0]))
 
 
 def evaluate(graph: Graph, arguments: Sequence[Any]) -> tuple[Array, ...]:
     """Results that all members share keep a batch axis of length 1."""
-    if isinstance(arguments[0], StandIn):
+    if isinstance(arguments[0], Tracer):
         return replay(graph, arguments, arguments[0].trace)
     device, members = device_of(arguments[0]), len(arguments[0])
     budget = _CPU_BUDGET if device == CPU else _GPU_BUDGET
@@ -133,7 +133,7 @@ def _widened(arrays: Sequence[Array], members: int) -> tuple[Array, ...]:
     )
 
 
-def replay(graph: Graph, arguments: Sequence[Any], trace: Trace) -> tuple[StandIn, ...]:
+def replay(graph: Graph, arguments: Sequence[Any], trace: Trace) -> tuple[Tracer, ...]:
     """A kernel's trace gets the steps inside of calls. A symbolic one gets the calls."""
     values: list[Any] = []
     for node in graph.nodes:

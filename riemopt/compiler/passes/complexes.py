@@ -12,7 +12,7 @@ import numpy as np
 from ..._core.arrays import real_dtype
 from ..backends.triton.emitter import Unsupported
 from ..ir.graph import INPUTS, Graph, Node, stored_array
-from ..tracing.tracer import StandIn, Trace, cast, with_rank
+from ..tracing.tracer import Trace, Tracer, cast, with_rank
 
 
 class Parts(NamedTuple):
@@ -70,25 +70,25 @@ def _stays_whole(node: Node, operands: list[Any], whole_from: float) -> bool:
     )
 
 
-def _spelled(values: Sequence[Any]) -> list[StandIn]:
+def _spelled(values: Sequence[Any]) -> list[Tracer]:
     """Two real values in place of each complex one."""
     return [part for a in values for part in ((a.real, _imag(a)) if isinstance(a, Parts) else [a])]
 
 
-def _paired(like: Sequence[Any], reals: Sequence[StandIn]) -> list[Any]:
+def _paired(like: Sequence[Any], reals: Sequence[Tracer]) -> list[Any]:
     rest = iter(reals)
     return [Parts(next(rest), next(rest)) if isinstance(a, Parts) else next(rest) for a in like]
 
 
 def _block(trace: Trace, node: Node, operands: list[Any], whole_from: float) -> list[Any]:
-    (graph, *turns), inner, given = node.attr, Trace(), _spelled(operands)
+    (graph, *count), inner, given = node.attr, Trace(), _spelled(operands)
     kinds = ["table" if a.node.op == "table" else "array" for a in given[1:]]
     own = [inner.argument(kind, a.shape, a.dtype) for kind, a in zip(kinds, given[1:])]
     arguments = _paired(operands[1:], own)
     results = _rewritten(inner, graph, lambda node: arguments[node.attr], whole_from)
     body = inner.finish(_spelled(results))
     args = tuple(a.position for a in given)
-    block = trace.add(node.op, args, (body.pruned(body.outputs), *turns), (), node.dtype).position
+    block = trace.add(node.op, args, (body.pruned(body.outputs), *count), (), node.dtype).position
     carried = operands[1:][: len(graph.outputs) - (node.op == "loop")]
     parts = enumerate(_spelled(carried))
     return _paired(carried, [trace.add("result", (block,), i, a.shape, a.dtype) for i, a in parts])
@@ -159,7 +159,7 @@ _LINEAR = "negative sum transpose reshape broadcast slice concatenate where".spl
 def _apply(trace: Trace, node: Node, operands: list[Any]) -> Any:
     dtype = real_dtype(node.dtype)
 
-    def same(*parts: StandIn) -> StandIn:
+    def same(*parts: Tracer) -> Tracer:
         return trace.record(node.op, parts, node.attr, dtype)
 
     if node.op in _RULES:

@@ -135,8 +135,10 @@ def _moved(mask: Array, y: Array, i: int, operands: Sequence[Array]) -> Array:
         return _reshaped(mask, y.shape, a.shape)
     if op in ("slice", "concatenate"):
         spans = enumerate(zip(y.shape, a.shape))
-        turned = [j for j, span in enumerate(y.node.attr) if span.step < 0] if op == "slice" else []
-        if all(mask.shape[j] == 1 for j, (n, m) in spans if n != m or j in turned):
+        flipped = (
+            [j for j, span in enumerate(y.node.attr) if span.step < 0] if op == "slice" else []
+        )
+        if all(mask.shape[j] == 1 for j, (n, m) in spans if n != m or j in flipped):
             return mask
         return linear_image(mask, y, lambda ones: OTHER_RULES[op](i, ones, y, *operands))
     return OTHER_RULES[op](i, mask, y, *operands)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ..backends.numpy import evaluate
 from ..ir.graph import INPUTS, Graph
-from ..tracing.tracer import StandIn
+from ..tracing.tracer import Tracer
 from .simplify import Simplifier
 
 _FREE = ("transpose", "reshape", "broadcast", "slice", "real", "imag", "call", "map", *INPUTS)
@@ -28,7 +28,7 @@ class Prelude(NamedTuple):
 
 
 def hoisted(
-    trace: Simplifier, programs: Sequence[Sequence[StandIn]], data: range, room: int
+    trace: Simplifier, programs: Sequence[Sequence[Tracer]], data: range, room: int
 ) -> tuple[Prelude | None, list[Graph]]:
     """A graph for each list of results, and the prelude that they need, if they need one.
 

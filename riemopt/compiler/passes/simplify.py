@@ -9,7 +9,7 @@ from ..._core.arrays import Shape, real_dtype
 from ..backends.numpy import replay
 from ..ir.graph import INPUTS, Graph, stored_array
 from ..ir.operations import ELEMENTWISE
-from ..tracing.tracer import StandIn, Trace, elementwise, is_precise, reshaped
+from ..tracing.tracer import Trace, Tracer, elementwise, is_precise, reshaped
 
 NORM = "norm"
 """The `attr` of a square root whose argument is a sum of squares."""
@@ -39,13 +39,13 @@ class Simplifier(Trace):
         """Norms and their like, and their multiples and views, with the steps back to the norm."""
         self._depth = 0
 
-    def adopt(self, graph: Graph) -> tuple[dict[int, StandIn], tuple[StandIn, ...]]:
+    def adopt(self, graph: Graph) -> tuple[dict[int, Tracer], tuple[Tracer, ...]]:
         """The graph's arguments by their numbers, and its results."""
         arguments = {node.attr: self.add(*node) for node in graph.nodes if node.op in INPUTS}
         self.argument_count = max(arguments) + 1
         return arguments, replay(graph, arguments, self)  # type: ignore[arg-type]
 
-    def add(self, op: str, args: tuple[int, ...], attr: Any, shape: Shape, dtype: Any) -> StandIn:
+    def add(self, op: str, args: tuple[int, ...], attr: Any, shape: Shape, dtype: Any) -> Tracer:
         operands = [self.at(i) for i in args]
         if self._depth < _DEEPEST:
             self._depth += 1
@@ -66,14 +66,14 @@ class Simplifier(Trace):
         return a
 
 
-def _rewritten(op: str, attr: Any, shape: Shape, dtype: Any, operands: list[StandIn]) -> Any:
+def _rewritten(op: str, attr: Any, shape: Shape, dtype: Any, operands: list[Tracer]) -> Any:
     simpler = _unbroadcast(op, attr, shape, dtype, operands) if op in ELEMENTWISE else None
     if simpler is None and op in _RULES and (op in _VIEWS or is_precise(operands[-1])):
         return _RULES[op](attr, *operands)
     return simpler
 
 
-def _unbroadcast(op: str, attr: Any, shape: Shape, dtype: Any, operands: list[StandIn]) -> Any:
+def _unbroadcast(op: str, attr: Any, shape: Shape, dtype: Any, operands: list[Tracer]) -> Any:
     """Elementwise operations broadcast by themselves, so broadcasting can wait for their result."""
     small = [a.operands[0] if a.node.op == "broadcast" else a for a in operands]
     small = [
@@ -84,15 +84,15 @@ def _unbroadcast(op: str, attr: Any, shape: Shape, dtype: Any, operands: list[St
     return np.broadcast_to(small[0].trace.record(op, small, attr, dtype), shape)
 
 
-def _is_literal(a: StandIn, value: int) -> bool:
+def _is_literal(a: Tracer, value: int) -> bool:
     return a.node.op == "literal" and stored_array(a.node) == value
 
 
-def _is_same(a: StandIn, b: StandIn) -> bool:
+def _is_same(a: Tracer, b: Tracer) -> bool:
     return a.position == b.position
 
 
-def _factored(a: StandIn) -> tuple[StandIn, Callable[[StandIn], StandIn]] | None:
+def _factored(a: Tracer) -> tuple[Tracer, Callable[[Tracer], Tracer]] | None:
     """If `a` is a number times an array: that array, and how to apply the number to another."""
     op, parts = a.node.op, a.operands
     if op not in _SCALINGS or a.size == 1 or not is_precise(a):
@@ -104,7 +104,7 @@ def _factored(a: StandIn) -> tuple[StandIn, Callable[[StandIn], StandIn]] | None
     return None
 
 
-def _multiple(a: StandIn) -> tuple[Any, StandIn]:
+def _multiple(a: Tracer) -> tuple[Any, Tracer]:
     """`a` as a factor that is known before the solve, times the rest."""
     if a.node.op == "negative" and not a.is_bare:
         factor, rest = _multiple(a.operands[0])
@@ -116,7 +116,7 @@ def _multiple(a: StandIn) -> tuple[Any, StandIn]:
     return 1, a
 
 
-def _linear(op: str, attr: Any, *operands: StandIn) -> StandIn | None:
+def _linear(op: str, attr: Any, *operands: Tracer) -> Tracer | None:
     """Move scalar factors out: `2 * a @ x` then shares `a @ x`, and makes no scaled copy of a."""
     for i, a in enumerate(operands):
         if factored := _factored(a):
@@ -125,14 +125,14 @@ def _linear(op: str, attr: Any, *operands: StandIn) -> StandIn | None:
     return None
 
 
-def _view(op: str, attr: Any, a: StandIn) -> StandIn | None:
+def _view(op: str, attr: Any, a: Tracer) -> Tracer | None:
     """Conjugation moves out of views too, where two of them can meet and cancel."""
     if a.node.op == "conjugate" and not a.is_bare:  # a number's would move back in
         return a.trace.record(op, a.operands, attr).conj()
     return _linear(op, attr, a)
 
 
-def _transpose(order: tuple, a: Any) -> StandIn | None:
+def _transpose(order: tuple, a: Any) -> Tracer | None:
     if order == tuple(range(a.ndim)):
         return a
     if a.position in a.trace.hermitian:
@@ -142,27 +142,27 @@ def _transpose(order: tuple, a: Any) -> StandIn | None:
     return _view("transpose", order, a)
 
 
-def _reshape(shape: Shape, a: StandIn) -> StandIn | None:
+def _reshape(shape: Shape, a: Tracer) -> Tracer | None:
     return reshaped(a.operands[0], shape) if a.node.op == "reshape" else _view("reshape", shape, a)
 
 
-def _negative(_: None, a: StandIn) -> StandIn | None:
+def _negative(_: None, a: Tracer) -> Tracer | None:
     return a.operands[0] if a.node.op == "negative" else None
 
 
-def _conjugate(_: None, a: StandIn) -> StandIn | None:
+def _conjugate(_: None, a: Tracer) -> Tracer | None:
     if a.node.op == "astype" and a.operands[0].dtype.kind != "c":
         return a
     return a.operands[0] if a.node.op == "conjugate" else None
 
 
-def _matmul(attr: Any, a: StandIn, b: StandIn) -> StandIn | None:
+def _matmul(attr: Any, a: Tracer, b: Tracer) -> Tracer | None:
     if a.shape[::-1] == b.shape == (b.size, 1):
         return reshaped(np.sum(reshaped(a, (b.size,)) * reshaped(b, (b.size,))), (1, 1))
     return _linear("matmul", attr, a, b)
 
 
-def _sparse_form(form: str, a: StandIn) -> StandIn | None:
+def _sparse_form(form: str, a: Tracer) -> Tracer | None:
     return (
         a
         if form == "adjoint" and (a.node.op, a.node.attr) == ("sparse_form", "hermitian")
@@ -170,7 +170,7 @@ def _sparse_form(form: str, a: StandIn) -> StandIn | None:
     )
 
 
-def _multiply(_: None, a: Any, b: StandIn) -> StandIn | None:
+def _multiply(_: None, a: Any, b: Tracer) -> Tracer | None:
     if a.position in a.trace.lengths and b.position in a.trace.lengths:
         (p, first), (q, second) = _length_in(a), _length_in(b)
         if _is_same(p, q):
@@ -184,26 +184,26 @@ def _multiply(_: None, a: Any, b: StandIn) -> StandIn | None:
     return None
 
 
-def _add(_: None, a: StandIn, b: StandIn) -> StandIn | None:
+def _add(_: None, a: Tracer, b: Tracer) -> Tracer | None:
     (first, p), (second, q) = _multiple(a), _multiple(b)
     if _is_same(p, q) and not p.is_bare:
         return (first + second) * p
     return a - b.operands[0] if b.node.op == "negative" else None
 
 
-def _sum(axes: tuple, a: StandIn) -> StandIn | None:
+def _sum(axes: tuple, a: Tracer) -> Tracer | None:
     if len(axes) < a.ndim or a.dtype.kind != "f":
         return None
     return _inner_of(a.operands[0] if a.node.op == "real" else a)
 
 
-def _real(_: None, a: StandIn) -> StandIn | None:
+def _real(_: None, a: Tracer) -> Tracer | None:
     if a.node.op == "astype" and a.operands[0].dtype.kind == "f":
         return a.operands[0]
     return _inner_of(a.operands[0]) if a.node.op == "sum" and not a.shape else None
 
 
-def _inner_of(product: StandIn) -> StandIn | None:
+def _inner_of(product: Tracer) -> Tracer | None:
     """The real part of the sum of an elementwise product."""
     if product.node.op != "multiply" or len({a.shape for a in product.operands}) > 1:
         return None
@@ -211,11 +211,11 @@ def _inner_of(product: StandIn) -> StandIn | None:
     return inner(u.conj(), v)
 
 
-def inner(u: StandIn, v: StandIn) -> StandIn:
+def inner(u: Tracer, v: Tracer) -> Tracer:
     return u.trace.record("inner", [u, v], None, real_dtype(u.dtype))
 
 
-def _inner(_: None, u: Any, v: StandIn) -> StandIn | None:
+def _inner(_: None, u: Any, v: Tracer) -> Tracer | None:
     if not u.trace.quadratic:
         return None
     form = _quadratic(u, v)
@@ -230,7 +230,7 @@ class _Seen(NamedTuple):
     conjugated: bool
 
 
-def _seen(a: StandIn) -> _Seen:
+def _seen(a: Tracer) -> _Seen:
     transposed = conjugated = False
     while True:
         op, sides = a.node.op, [[n for n in b.shape if n != 1] for b in (a, *a.operands[:1])]
@@ -243,7 +243,7 @@ def _seen(a: StandIn) -> _Seen:
         a = a.operands[0]
 
 
-def _quadratic(u: Any, v: StandIn, depth: int = 0) -> StandIn | None:
+def _quadratic(u: Any, v: Tracer, depth: int = 0) -> Tracer | None:
     """Re⟨u, v⟩ through a Hermitian part, if a term of v is a fixed matrix times u."""
     trace, parts = u.trace, v.operands
     if 2 * depth > _DEEPEST:
@@ -269,7 +269,7 @@ def _quadratic(u: Any, v: StandIn, depth: int = 0) -> StandIn | None:
     return None
 
 
-def _hermitian_form(op: str, a: Any, x: StandIn) -> StandIn:
+def _hermitian_form(op: str, a: Any, x: Tracer) -> Tracer:
     s = (
         0.5 * (a + a.T.conj())
         if op == "matmul"
@@ -300,7 +300,7 @@ def _is_square(a: Any) -> bool:
 # A length has no derivative at 0, but its square has, if it is written without the root.
 
 
-def is_length(a: StandIn) -> bool:
+def is_length(a: Tracer) -> bool:
     return a.node.op in ("absolute", "hypot") or (a.node.op, a.node.attr) == ("sqrt", NORM)
 
 
@@ -321,7 +321,7 @@ def _steps_to_length(a: Any) -> int:
     return 0 if is_length(a) else min(steps, default=_DEEPEST)
 
 
-def _length_in(a: Any) -> tuple[StandIn, Callable[[StandIn], StandIn]]:
+def _length_in(a: Any) -> tuple[Tracer, Callable[[Tracer], Tracer]]:
     """The length that `a` is a multiple of, and how to apply the factor to another array."""
     if a.node.op not in _SCALINGS:
         return a, lambda b: b
@@ -331,7 +331,7 @@ def _length_in(a: Any) -> tuple[StandIn, Callable[[StandIn], StandIn]]:
     return length, lambda b: elementwise(a.node.op, *parts[:j], scale(b), *parts[j + 1 :])
 
 
-def _squared(a: StandIn) -> StandIn:
+def _squared(a: Tracer) -> Tracer:
     op, parts = a.node.op, a.operands
     if op == "sqrt":
         return parts[0]
@@ -343,14 +343,14 @@ def _squared(a: StandIn) -> StandIn:
     return a.trace.record(op, parts[:kept] + [p * p for p in parts[kept:]], a.node.attr, a.dtype)
 
 
-def _power(done: bool | None, a: Any, b: StandIn) -> StandIn | None:
+def _power(done: bool | None, a: Any, b: Tracer) -> Tracer | None:
     """An exponent in an array may be 2. One that is a number has been looked at."""
     if done or a.position not in a.trace.lengths or b.is_bare or a.trace.varies[b.position]:
         return None
     return np.where(b == 2, a * a, a.trace.record("power", [a, b], True))
 
 
-_RULES: dict[str, Callable[..., StandIn | None]] = {
+_RULES: dict[str, Callable[..., Tracer | None]] = {
     "add": _add,
     "conjugate": _conjugate,
     "inner": _inner,

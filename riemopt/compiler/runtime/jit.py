@@ -1,4 +1,4 @@
-"""`@fused`: a function becomes one kernel where it can, and runs on arrays where it cannot."""
+"""`@jit`: a function becomes one kernel where it can, and runs on arrays where it cannot."""
 
 import contextlib
 import contextvars
@@ -12,7 +12,7 @@ from ..._core.trees import Tree, flatten, unflatten
 from ..backends.triton import backend as cuda
 from ..backends.triton.emitter import Unsupported
 from ..ir.graph import Graph
-from ..tracing.tracer import StandIn, Trace, Untraceable
+from ..tracing.tracer import Trace, Tracer, Untraceable
 from .kernel import Kernel
 from .packing import Arguments, Form, Packed, Results, unpacked
 
@@ -57,7 +57,7 @@ def compiles(members: int) -> bool:
     return members >= (1 if choice else COMPILE_FROM_MEMBERS) and choice is not False
 
 
-def fused(function: Function) -> Function:
+def jit(function: Function) -> Function:
     """Mark a function of trees as worth compiling.
 
     Arrays, NumPy scalars and tables are the kernel's arguments. Every other leaf must be hashable,
@@ -67,12 +67,12 @@ def fused(function: Function) -> Function:
 
     @functools.wraps(function)
     def dispatch(*arguments: Any) -> Any:
-        return unpacked(call_fused(function, *arguments))
+        return unpacked(call_jit(function, *arguments))
 
     return cast(Function, dispatch)
 
 
-def call_fused(function: Callable[..., Tree], *arguments: Any) -> Tree | Results:
+def call_jit(function: Callable[..., Tree], *arguments: Any) -> Tree | Results:
     """What a marked function does, except that a kernel's tuple of results stays packed."""
     if _policy.get().wanted is not False:
         try:
@@ -119,8 +119,8 @@ def _build(function: Callable, form: Form, target: cuda.Target) -> Kernel | str:
 
 
 def trace_function(function: Callable[..., Tree], arguments: tuple) -> tuple[Graph, Hashable]:
-    """The graph of a call on stand-ins, as a function of its own, and its results' skeleton."""
-    values: list[StandIn] = []
+    """The graph of a call on tracers, as a function of its own, and its results' skeleton."""
+    values: list[Tracer] = []
     skeleton = flatten(arguments, values)
     kinds = [a.node.op if a.node.op in ("number", "table") else "array" for a in values]
     return _trace(function, skeleton, [(k, a.shape, a.dtype) for k, a in zip(kinds, values)])
@@ -129,7 +129,7 @@ def trace_function(function: Callable[..., Tree], arguments: tuple) -> tuple[Gra
 def _trace(function: Callable[..., Tree], skeleton: Hashable, signature: Any) -> tuple[Graph, Any]:
     trace = Trace()
     arguments = unflatten(skeleton, iter([trace.argument(*entry) for entry in signature]))
-    outputs: list[StandIn] = []
+    outputs: list[Tracer] = []
     with compiling(False), np.errstate(all="ignore"):
         results = flatten((function(*arguments),), outputs)
     graph = trace.finish(outputs)

@@ -9,8 +9,8 @@ from ..._core.arrays import Array, Shape, namespace, to_device
 from ..backends.triton.backend import Target
 from ..backends.triton.dots import WHOLE_PRODUCTS_FROM
 from ..backends.triton.emitter import Source, Unsupported
-from ..backends.triton.split_tiles import Pieces, first_piece, is_cut
-from ..backends.triton.strip_mining import Strips
+from ..backends.triton.split_tiles import SplitTiles, first_piece, is_cut
+from ..backends.triton.strip_mining import StripMining
 from ..backends.triton.threads import Threads
 from ..backends.triton.tiles import Tiles, padded, padded_entries, typical_shape
 from ..ir.graph import Graph
@@ -35,10 +35,10 @@ def _layouts(graph: Graph) -> tuple[list[Any], Graph]:
         heavy &= padded_entries(shape) * largest.dtype.itemsize >= _STRIPS_FROM_BYTES
         return heavy and (largest.shape == typical_shape(graph) or not iterates)
 
-    layouts: list[Any] = [Strips if long or is_heavy(largest.shape) else Threads]
+    layouts: list[Any] = [StripMining if long or is_heavy(largest.shape) else Threads]
     if is_cut(largest.shape):
         light = not (long or is_heavy(first_piece(largest.shape)))
-        layouts.insert(0 if light and layouts == [Strips] else 1, Pieces)
+        layouts.insert(0 if light and layouts == [StripMining] else 1, SplitTiles)
     # More warps pay for work on the chip, but not for a mere pass over memory.
     real = in_real_arithmetic(graph, math.inf if long and not iterates else WHOLE_PRODUCTS_FROM)
     return [*layouts, Tiles], real

@@ -12,7 +12,7 @@ from ..._core.arrays import Array, device_of
 from ..._core.trees import Tree, flatten, unflatten
 from ..backends.triton import backend as cuda
 from ..backends.triton.emitter import Unsupported, loads_wide
-from ..tracing.tracer import StandIn
+from ..tracing.tracer import Tracer
 
 
 class Table:
@@ -97,7 +97,7 @@ class Arguments(Packed):
             if isinstance(a, Packed):
                 length = a.members
                 signature.append(a.form)
-            elif type(a) is StandIn or type(a) is Opaque:
+            elif type(a) is Tracer or type(a) is Opaque:
                 raise Unsupported("it calls Python code or multiplies by a sparse matrix")
             elif shape := getattr(a, "shape", None):
                 length = shape[0]

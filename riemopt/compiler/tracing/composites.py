@@ -1,4 +1,4 @@
-"""NumPy's functions on stand-ins that are short formulas in other NumPy functions."""
+"""NumPy's functions on tracers that are short formulas in other NumPy functions."""
 
 import functools
 import math
@@ -11,10 +11,10 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..._core.arrays import Array, to_host
 from .numpy_api import floats, implements, lifted, masked, sum_of_products, summable, widened
-from .tracer import FUNCTIONS, StandIn, cast, is_precise, reshaped, with_rank
+from .tracer import FUNCTIONS, Tracer, cast, is_precise, reshaped, with_rank
 
 
-def _as_ufunc(ufunc: np.ufunc, formula: Callable[[Array], Array], a: StandIn) -> Array:
+def _as_ufunc(ufunc: np.ufunc, formula: Callable[[Array], Array], a: Tracer) -> Array:
     """The formula, with the dtypes in which the ufunc takes its operand and gives its result."""
     if is_precise(a):
         return formula(a)
@@ -32,7 +32,7 @@ for _name, _formula in _FORMULAS.items():
     FUNCTIONS[_name] = functools.partial(_as_ufunc, getattr(np, _name), _formula)
 
 
-def _logarithm(ufunc: np.ufunc, base: int, a: StandIn) -> Array:
+def _logarithm(ufunc: np.ufunc, base: int, a: Tracer) -> Array:
     def formula(b: Array) -> Array:
         y = np.log(b) / math.log(base)
         if a.dtype.kind in "fc":
@@ -66,8 +66,8 @@ def _along(a: Array, axis: int, key: Any) -> Array:
 
 @implements("take")
 def _take(a: Any, indices: Any, axis: int | None = None) -> Array:
-    a = a if isinstance(a, StandIn) else indices.trace.lift(a)
-    if np.ndim(indices) and not isinstance(indices, StandIn):
+    a = a if isinstance(a, Tracer) else indices.trace.lift(a)
+    if np.ndim(indices) and not isinstance(indices, Tracer):
         indices = np.asarray(to_host(indices))
     if getattr(indices, "dtype", None) == np.dtype(bool):  # 0 and 1 here, and no mask
         indices = indices.astype(np.int64)

@@ -26,17 +26,17 @@ from ..._core.trees import (
     unflatten,
 )
 from ..runtime import halting
-from ..runtime.jit import call_fused, packed, trace_function
+from ..runtime.jit import call_jit, packed, trace_function
 from ..runtime.packing import unpacked
-from .tracer import StandIn, trace_of
+from .tracer import Tracer, trace_of
 
 # Gathering costs a GPU many launches, so finished members ride along until they have cost this
-# many bytes of traffic, or this many turns. cuBLAS spends on the tiniest member as on 2 kB.
-_GPU_IDLE_BYTES, _GPU_IDLE_TURNS, _GPU_LEAST_MEMBER_BYTES = 2**29, 64, 2048
+# many bytes of traffic, or this many passes. cuBLAS spends on the tiniest member as on 2 kB.
+_GPU_IDLE_BYTES, _GPU_IDLE_PASSES, _GPU_LEAST_MEMBER_BYTES = 2**29, 64, 2048
 
 
-class Probe(NamedTuple):
-    """The part of a loop's turn that may not compile, such as a call of the user's code."""
+class ExternalCall(NamedTuple):
+    """The part of a loop's pass that may not compile, such as a call of the user's code."""
 
     ask: Callable[..., tuple]
     """`question = ask(state, *fixed)`."""
@@ -50,29 +50,29 @@ def while_loop(
     body: Callable[..., Tree],
     state: Tree,
     *fixed: Tree,
-    probe: Probe | None = None,
+    external: ExternalCall | None = None,
     timed: bool = False,
     interruptible: bool = False,
 ) -> Tree:
     """For each member, `state = body(state, *fixed)` while `going(state, *fixed)`.
 
-    With a probe, `body` also gets the question and its answer. If the answer cannot be compiled,
+    With an external call, `body` also gets the question and its answer. If the answer cannot be compiled,
     everything between two answers is still one kernel.
 
     On arrays and within a `Halt`, a `timed` loop ends early once the time is up, and an
     `interruptible` one on Ctrl-C. Either returns the state after its last whole pass.
     """
     live = going(state, *fixed)
-    if isinstance(live, StandIn):
-        graph = trace_function(_traced_turn, (state, going, body, fixed, probe))[0]
-        return _record("loop", live, (graph,), state, (fixed, probe))
-    loop = _Loop(state, live, fixed, probe)
-    del state  # so that its memory is free after the first turn
+    if isinstance(live, Tracer):
+        graph = trace_function(_traced_pass, (state, going, body, fixed, external))[0]
+        return _record("loop", live, (graph,), state, (fixed, external))
+    loop = _Loop(state, live, fixed, external)
+    del state  # so that its memory is free after the first pass
     halt = halting.present.get()
     try:
         while loop.has_live_members():
             heed_interrupt()
-            loop.turn(going, body)
+            loop.advance(going, body)
             if timed and halt and halt.is_due:
                 break
     except KeyboardInterrupt as interrupt:
@@ -85,43 +85,45 @@ def while_loop(
 class _Loop:
     """A loop on arrays, which drops its finished members once they are half of it."""
 
-    def __init__(self, state: Tree, live: Array, fixed: tuple, probe: Probe | None) -> None:
+    def __init__(
+        self, state: Tree, live: Array, fixed: tuple, external: ExternalCall | None
+    ) -> None:
         self._device = device_of(live)
-        self._enter(state, live, fixed, probe, ())
+        self._enter(state, live, fixed, external, ())
 
-    def _enter(self, state: Tree, live: Array, fixed: tuple, probe: Any, parked: tuple) -> None:
+    def _enter(self, state: Tree, live: Array, fixed: tuple, external: Any, parked: tuple) -> None:
         self.state, self._parked = state, parked
-        self._live, self._fixed, self._probe = live, fixed, probe
-        self._idle_turns = self._patience = 0
+        self._live, self._fixed, self._external = live, fixed, external
+        self._idle_passes = self._patience = 0
         self._constants: Any = None
         self._question: Any = None
 
     def has_live_members(self) -> bool:
         count = np.count_nonzero(flags := to_host(self._live))
         if 0 < 2 * count <= len(flags):
-            self._idle_turns += 1
-            if not self._patience or self._idle_turns >= self._patience:
-                everything = (unpacked(self.state), self._live, self._fixed, self._probe)
+            self._idle_passes += 1
+            if not self._patience or self._idle_passes >= self._patience:
+                everything = (unpacked(self.state), self._live, self._fixed, self._external)
                 self._patience = _patience(self._device, len(flags), everything)
-                if self._idle_turns >= self._patience:
+                if self._idle_passes >= self._patience:
                     members = to_device(np.flatnonzero(flags), self._device)
-                    state, live, fixed, probe = take(everything, members)
+                    state, live, fixed, external = take(everything, members)
                     self._enter(
-                        state, live, fixed, probe, (*self._parked, (everything[0], members))
+                        state, live, fixed, external, (*self._parked, (everything[0], members))
                     )
         return bool(count)
 
-    def turn(self, going: Callable, body: Callable) -> None:
-        probe = self._probe
+    def advance(self, going: Callable, body: Callable) -> None:
+        external = self._external
         self._constants = self._constants or packed(
-            (going, body, probe and probe.ask, *self._fixed)
+            (going, body, external and external.ask, *self._fixed)
         )
         exchange: tuple = ()
-        if probe:
-            question = self._question or call_fused(probe.ask, self.state, *self._fixed)
-            exchange = (question, probe.answer(unpacked(question), *probe.arguments))
-        turned = call_fused(_turn, self.state, self._live, self._constants, *exchange)
-        self.state, self._live, self._question = turned[0], turned[1], turned[2]
+        if external:
+            question = self._question or call_jit(external.ask, self.state, *self._fixed)
+            exchange = (question, external.answer(unpacked(question), *external.arguments))
+        outcome = call_jit(_one_pass, self.state, self._live, self._constants, *exchange)
+        self.state, self._live, self._question = outcome[0], outcome[1], outcome[2]
 
     def whole(self, state: Tree) -> Tree:
         """The state of the present members, joined with those that were dropped."""
@@ -131,27 +133,27 @@ class _Loop:
 
 
 def for_loop(count: int, body: Callable[..., Tree], state: Tree, *fixed: Tree) -> Tree:
-    """`state = body(state, j, *fixed)` for j below `count`, as a loop in the stand-ins' kernel."""
+    """`state = body(state, j, *fixed)` for j below `count`, as a loop in the tracers' kernel."""
     zero = trace_of(leaves(state)).lift(np.int32(0))
-    graph = trace_function(_counted_turn, ((state, zero), body, fixed))[0]
+    graph = trace_function(_counted_pass, ((state, zero), body, fixed))[0]
     return _record("loop", zero == 0, (graph, count), (state, zero), fixed)[0]
 
 
-def _counted_turn(counted: tuple, body: Callable, fixed: tuple) -> tuple:
+def _counted_pass(counted: tuple, body: Callable, fixed: tuple) -> tuple:
     state, j = counted
     return (body(state, j, *fixed), j + 1), j == j
 
 
 def for_each_entry(function: Callable[..., Tree], *stacks: Tree) -> Tree:
-    """`function` of each entry along the first axis of stand-ins, stacked. It is traced once."""
+    """`function` of each entry along the first axis of tracers, stacked. It is traced once."""
     count, like = count_of(stacks), function(*map_arrays(lambda a: a[0], stacks))
-    if not any(isinstance(a, StandIn) for a in leaves(like)):
+    if not any(isinstance(a, Tracer) for a in leaves(like)):
         return like
     blank = map_arrays(lambda a: np.broadcast_to(np.zeros_like(a), (count, *a.shape)), like)
     return for_loop(count, _with_entry, blank, function, stacks)
 
 
-def _with_entry(results: Tree, j: StandIn, function: Callable[..., Tree], stacks: tuple) -> Tree:
+def _with_entry(results: Tree, j: Tracer, function: Callable[..., Tree], stacks: tuple) -> Tree:
     here = j.trace.lift(np.arange(count_of(stacks), dtype=np.int32)) == j
     entry = function(*map_arrays(lambda a: np.where(spread(here, a), a, 0).sum(0), stacks))
     return map_arrays(lambda old, new: np.where(spread(here, old), new, old), results, entry)
@@ -159,7 +161,7 @@ def _with_entry(results: Tree, j: StandIn, function: Callable[..., Tree], stacks
 
 def when(condition: Array, function: Callable[..., Tree], state: Tree, *fixed: Tree) -> Tree:
     """`function(state, *fixed)` for the members where the condition holds, else `state`."""
-    if isinstance(condition, StandIn):
+    if isinstance(condition, Tracer):
         graph = trace_function(_traced_call, (state, function, fixed))[0]
         return _record("branch", condition, (graph,), state, fixed)
     flags = to_host(condition)
@@ -172,7 +174,7 @@ def when(condition: Array, function: Callable[..., Tree], state: Tree, *fixed: T
 
 def scatter(table: Any, index: Array, value: Array, condition: Array) -> None:
     """`table[index] = value` for the members where the condition holds."""
-    if isinstance(table, StandIn):
+    if isinstance(table, Tracer):
         args = tuple(a.position for a in (table, index, value, condition))
         table.trace.add("scatter", args, None, (), table.dtype)
     elif len(table.entries) > 1:
@@ -182,7 +184,7 @@ def scatter(table: Any, index: Array, value: Array, condition: Array) -> None:
 
 def constant_like(like: Array, make: Callable[..., np.ndarray], *args: Any) -> Array:
     """`make(*args)` as a value that all members share, on the device of `like`."""
-    if isinstance(like, StandIn):
+    if isinstance(like, Tracer):
         return like.trace.lift(make(*args))
     return _constant(device_of(like), make, args)
 
@@ -192,19 +194,19 @@ def _constant(device: int, make: Callable[..., np.ndarray], args: tuple) -> Arra
     return to_device(make(*args)[None], device)
 
 
-def _turn(state: Tree, live: Array, constants: tuple, *exchange: Tree) -> tuple:
+def _one_pass(state: Tree, live: Array, constants: tuple, *exchange: Tree) -> tuple:
     """The next state, who goes on, and in a kernel the next question, which saves a launch."""
     going, body, ask, *fixed = constants
     state = select(live, body(state, *fixed, *exchange), state)
-    question = ask(state, *fixed) if ask and isinstance(live, StandIn) else None
+    question = ask(state, *fixed) if ask and isinstance(live, Tracer) else None
     return state, going(state, *fixed), question
 
 
-def _traced_turn(state: Tree, going: Callable, body: Callable, fixed: tuple, probe: Any) -> Tree:
+def _traced_pass(state: Tree, going: Callable, body: Callable, fixed: tuple, external: Any) -> Tree:
     exchange: tuple = ()
-    if probe:
-        question = probe.ask(state, *fixed)
-        exchange = (question, probe.answer(question, *probe.arguments))
+    if external:
+        question = external.ask(state, *fixed)
+        exchange = (question, external.answer(question, *external.arguments))
     state = body(state, *fixed, *exchange)
     return state, going(state, *fixed)
 
@@ -213,13 +215,13 @@ def _traced_call(state: Tree, function: Callable, fixed: tuple) -> Tree:
     return function(state, *fixed)
 
 
-def _record(op: str, condition: StandIn, attr: tuple, state: Tree, others: tuple) -> Tree:
+def _record(op: str, condition: Tracer, attr: tuple, state: Tree, others: tuple) -> Tree:
     """A node that takes the condition, then the graph's arguments, of which the state is first.
 
-    `attr` holds the graph, and a loop's number of turns if that is fixed.
+    `attr` holds the graph, and a loop's number of passes if that is fixed.
     """
     graph = attr[0]
-    values: list[StandIn] = []
+    values: list[Tracer] = []
     skeleton = flatten((state,), values)
     carried = list(values)
     flatten(others, values)
@@ -237,13 +239,13 @@ def _record(op: str, condition: StandIn, attr: tuple, state: Tree, others: tuple
 
 
 def _patience(device: int, members: int, tree: tuple) -> int:
-    """For how many turns finished members ride along, once they are half of the batch."""
+    """For how many passes finished members ride along, once they are half of the batch."""
     if device == CPU:
         return 1
     values: list[Array] = []
     flatten(tree, values)
     size = members * _GPU_LEAST_MEMBER_BYTES + sum(getattr(a, "nbytes", 0) for a in values)
-    return min(_GPU_IDLE_TURNS, 1 + _GPU_IDLE_BYTES // size)
+    return min(_GPU_IDLE_PASSES, 1 + _GPU_IDLE_BYTES // size)
 
 
 def _merged(whole: Tree, members: Array, part: Tree) -> Tree:

@@ -1,4 +1,4 @@
-"""`einsum` on stand-ins: from left to right, each pair as one matrix product."""
+"""`einsum` on tracers: from left to right, each pair as one matrix product."""
 
 import math
 import string

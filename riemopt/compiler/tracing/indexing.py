@@ -1,4 +1,4 @@
-"""Indexing a stand-in: with integers and slices, which make views, and with arrays."""
+"""Indexing a tracer: with integers and slices, which make views, and with arrays."""
 
 import math
 from typing import Any
@@ -7,10 +7,10 @@ import numpy as np
 
 from ..._core.arrays import Array, device_of, namespace, real_dtype, to_host
 from .primitives import primitive
-from .tracer import FUNCTIONS, StandIn, cast, elementwise, reshaped
+from .tracer import FUNCTIONS, Tracer, cast, elementwise, reshaped
 
 
-def _hits(index: StandIn, length: int, rank: int) -> StandIn:
+def _hits(index: Tracer, length: int, rank: int) -> Tracer:
     """Of shape (len(index), length, 1, ...): where each index points."""
     places = np.arange(length, dtype=np.int32)
     hits = cast(index, places.dtype)[:, None] == index.trace.lift(places)
@@ -20,7 +20,7 @@ def _hits(index: StandIn, length: int, rank: int) -> StandIn:
 @primitive(lambda a, index: [(index.shape + a.shape[1:], a.dtype)])
 def take(a: Array, index: Array) -> Array:
     """`a[index]` for each member, with a row of indices that are in range."""
-    if isinstance(a, StandIn):
+    if isinstance(a, Tracer):
         return cast(np.where(_hits(index, len(a), a.ndim), a, 0).sum(1), a.dtype)
     if len(index) == 1 or (len(index) and not index.strides[0]):
         return a.take(index[0], axis=1)
@@ -30,7 +30,7 @@ def take(a: Array, index: Array) -> Array:
 @primitive(lambda values, index, length: [((length, *values.shape[1:]), values.dtype)])
 def add_at(values: Array, index: Array, length: int) -> Array:
     """Zeros with `length` rows, to which row i of the values is added at row `index[i]`."""
-    if isinstance(values, StandIn):
+    if isinstance(values, Tracer):
         return np.where(_hits(index, length, values.ndim), values[:, None], 0).sum(0)
     xp, real = namespace(device_of(values)), real_dtype(values.dtype)
     total = xp.zeros((len(values), length, *values.shape[2:]), values.dtype)
@@ -61,7 +61,7 @@ def _spelled(keys: list[Any], rank: int) -> list[Any]:
     return [*keys[:gap], *[slice(None)] * (rank - count), *keys[gap + 1 :]]
 
 
-def _getitem(a: StandIn, key: Any) -> StandIn:
+def _getitem(a: Tracer, key: Any) -> Tracer:
     keys = list(key) if isinstance(key, tuple) else [key]
     if not all(map(_is_basic, keys)):
         return _gathered(a, keys)
@@ -80,11 +80,11 @@ def _gathered(a: Array, given: list[Any]) -> Array:
     """NumPy's advanced indexing, as one `take` from the indexed axes, flattened."""
     keys: list[Any] = []
     for key in given:
-        if isinstance(key, StandIn) and key.dtype.kind not in "iu":
+        if isinstance(key, Tracer) and key.dtype.kind not in "iu":
             a.trace.refuse(
                 "it indexes with a mask that it computes or is passed; `where` is traced"
             )
-        known = key if _is_basic(key) or isinstance(key, StandIn) else np.asarray(to_host(key))
+        known = key if _is_basic(key) or isinstance(key, Tracer) else np.asarray(to_host(key))
         is_mask = isinstance(known, np.ndarray) and known.dtype.kind == "b"
         keys += known.nonzero() if is_mask else [known]
     indexed = [
@@ -121,7 +121,7 @@ def _flat_index(indices: list[Any], sides: tuple[int, ...]) -> tuple[Any, Any]:
     flat: Any = 0
     inside: Any = True
     for index, n in zip(indices, sides):
-        if isinstance(index, StandIn):
+        if isinstance(index, Tracer):
             index = cast(index, np.dtype(np.int64))
             index = np.where(index < 0, index + n, index)
             valid = (index >= 0) & (index < n)

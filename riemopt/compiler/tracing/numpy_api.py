@@ -1,4 +1,4 @@
-"""NumPy's functions on stand-ins, written in terms of the table of operations."""
+"""NumPy's functions on tracers, written in terms of the table of operations."""
 
 import functools
 import operator
@@ -13,8 +13,8 @@ from ..ir.operations import UFUNCS
 from .tracer import (
     FUNCTIONS,
     SPARSE_REFUSAL,
-    StandIn,
     Trace,
+    Tracer,
     cast,
     elementwise,
     is_precise,
@@ -40,24 +40,24 @@ def implements(*names: str) -> Callable[[Function], Function]:
 
 
 def lifted(operands: Sequence[Any]) -> list[Any]:
-    """The operands as stand-ins of one dtype."""
+    """The operands as tracers of one dtype."""
     trace = trace_of(operands)
     arrays = list(map(trace.lift, operands))
     dtypes = {a.dtype for a in arrays}
     return arrays if len(dtypes) == 1 else [cast(a, np.result_type(*dtypes)) for a in arrays]
 
 
-def floats(a: StandIn) -> StandIn:
+def floats(a: Tracer) -> Tracer:
     """Integers and booleans in double precision, as `mean` and `numpy.linalg` take them."""
     return a if a.dtype.kind in "fc" else cast(a, np.dtype(float))
 
 
-def widened(a: StandIn) -> StandIn:
+def widened(a: Tracer) -> Tracer:
     """Half precision as single, in which NumPy accumulates its means and products."""
     return cast(a, np.dtype(np.float32)) if a.dtype.char == "e" else a
 
 
-def summable(a: StandIn) -> StandIn:
+def summable(a: Tracer) -> Tracer:
     """Narrow integers and booleans in the dtype in which `sum` and `prod` accumulate them."""
     return a if a.dtype.kind in "fc" else cast(a, np.zeros(0, a.dtype).sum().dtype)
 
@@ -67,12 +67,12 @@ def summable(a: StandIn) -> StandIn:
 
 def _is_beyond(a: Any, number: Any) -> bool:
     """Whether it is a Python integer that the integers in `a` cannot hold."""
-    if type(number) is not int or type(a) is not StandIn or a.dtype.kind not in "iu":
+    if type(number) is not int or type(a) is not Tracer or a.dtype.kind not in "iu":
         return False
     return not np.iinfo(a.dtype).min <= number <= np.iinfo(a.dtype).max
 
 
-def _compare(name: str, a: Any, b: Any) -> StandIn:
+def _compare(name: str, a: Any, b: Any) -> Tracer:
     if _is_beyond(a, b) or _is_beyond(b, a):
         a, b = (np.array(side)[()] if type(side) is int else side for side in (a, b))
     return elementwise(name, a, b)
@@ -84,18 +84,18 @@ for _name in UFUNCS:
 
 
 @implements("copy", "positive")
-def _copy(a: StandIn) -> StandIn:
-    return StandIn(a.trace, a.position, a.shape, a.dtype)
+def _copy(a: Tracer) -> Tracer:
+    return Tracer(a.trace, a.position, a.shape, a.dtype)
 
 
 @implements("astype")
-def _astype(a: StandIn, dtype: Any, copy: bool = True) -> StandIn:
+def _astype(a: Tracer, dtype: Any, copy: bool = True) -> Tracer:
     result = cast(a, np.dtype(dtype))
     return _copy(result) if copy else result
 
 
 @implements("power")
-def _power(a: Any, exponent: Any) -> StandIn:
+def _power(a: Any, exponent: Any) -> Tracer:
     """Small whole powers are products, and so belong to the graph rather than its arguments."""
     if isinstance(exponent, _REAL_NUMBERS) and is_precise(a):
         a = cast(a, np.result_type(a.dtype, exponent)) if isinstance(exponent, np.generic) else a
@@ -109,41 +109,41 @@ def _power(a: Any, exponent: Any) -> StandIn:
 
 
 @implements("conj")
-def _conjugate(a: StandIn) -> StandIn:
+def _conjugate(a: Tracer) -> Tracer:
     return elementwise("conjugate", a) if a.dtype.kind == "c" else _copy(a).view_of(a)
 
 
-def _part(name: str, a: StandIn) -> StandIn:
+def _part(name: str, a: Tracer) -> Tracer:
     if a.dtype.kind == "c":
         return a.trace.record(name, [a], None, real_dtype(a.dtype)).view_of(a)
     return a if name == "real" else _full_like(a, 0)
 
 
-def _logical(name: str, *operands: Any) -> StandIn:
+def _logical(name: str, *operands: Any) -> Tracer:
     if any(np.dtype(getattr(a, "dtype", type(a))).kind != "b" for a in operands):
         trace_of(operands).refuse("it works on the bits of integers")
     return elementwise(name, *operands)
 
 
 @implements("where")
-def _where(condition: Any, a: Any, b: Any) -> StandIn:
+def _where(condition: Any, a: Any, b: Any) -> Tracer:
     is_users = trace_of((condition, a, b)).captures is not None
     return elementwise("where", condition, a, b, attr=GUARD if is_users else None)
 
 
 @implements("clip")
-def _clip(a: Any, a_min: Any = None, a_max: Any = None) -> StandIn:
+def _clip(a: Any, a_min: Any = None, a_max: Any = None) -> Tracer:
     a_min = None if _is_beyond(a, a_min) and a_min < 0 else a_min
     a_max = None if _is_beyond(a, a_max) and a_max > 0 else a_max
     bounds = [getattr(b, "dtype", b) for b in (a_min, a_max) if b is not None]
-    if type(a) is StandIn and not is_precise(a):  # one dtype for all three
+    if type(a) is Tracer and not is_precise(a):  # one dtype for all three
         a = cast(a, np.result_type(a.dtype, *bounds))
     a = a if a_min is None else np.maximum(a, a_min)
     return _copy(a) if a_max is None else np.minimum(a, a_max)
 
 
 @implements("full_like")
-def _full_like(a: StandIn, fill_value: Any, dtype: Any = None, shape: Any = None) -> StandIn:
+def _full_like(a: Tracer, fill_value: Any, dtype: Any = None, shape: Any = None) -> Tracer:
     value = np.array(fill_value, a.dtype if dtype is None else dtype)
     return _copy(_broadcast_to(a.trace.lift(value), a.shape if shape is None else shape))
 
@@ -167,43 +167,43 @@ FUNCTIONS.update(
 
 
 @implements("reshape")
-def _reshape(a: StandIn, shape: Any) -> StandIn:
+def _reshape(a: Tracer, shape: Any) -> Tracer:
     resolved = np.broadcast_to(False, a.shape).reshape(shape).shape
     return reshaped(a, resolved).view_of(a)
 
 
 @implements("transpose")
-def _transpose(a: StandIn, axes: Any = None) -> StandIn:
+def _transpose(a: Tracer, axes: Any = None) -> Tracer:
     order = tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
     return (a.trace.record("transpose", [a], order) if a.ndim > 1 else a).view_of(a)
 
 
 @implements("swapaxes")
-def _swapaxes(a: StandIn, axis1: int, axis2: int) -> StandIn:
+def _swapaxes(a: Tracer, axis1: int, axis2: int) -> Tracer:
     order = list(range(a.ndim))
     order[axis1], order[axis2] = order[axis2], order[axis1]
     return _transpose(a, order)
 
 
 @implements("broadcast_to")
-def _broadcast_to(a: StandIn, shape: Any) -> StandIn:
+def _broadcast_to(a: Tracer, shape: Any) -> Tracer:
     shape = np.broadcast_to(np.broadcast_to(False, a.shape), shape).shape
     wide = with_rank(a, len(shape))
     return (wide if wide.shape == shape else a.trace.record("broadcast", [wide], shape)).view_of(a)
 
 
 @implements("concatenate")
-def _concatenate(arrays: Sequence[Any], axis: int = 0) -> StandIn:
+def _concatenate(arrays: Sequence[Any], axis: int = 0) -> Tracer:
     parts = lifted(list(arrays))
     return parts[0].trace.record("concatenate", parts, normalize_axis_index(axis, parts[0].ndim))
 
 
 @implements("stack")
-def _stack(arrays: Sequence[Any], axis: int = 0) -> StandIn:
+def _stack(arrays: Sequence[Any], axis: int = 0) -> Tracer:
     return _concatenate([np.expand_dims(a, axis) for a in lifted(list(arrays))], axis)
 
 
-def _same_reshape(function: Callable[..., Any], a: StandIn, *args: Any, **options: Any) -> StandIn:
+def _same_reshape(function: Callable[..., Any], a: Tracer, *args: Any, **options: Any) -> Tracer:
     return _reshape(a, function(np.broadcast_to(False, a.shape), *args, **options).shape)
 
 
@@ -218,7 +218,7 @@ FUNCTIONS.update(
 # Reductions
 
 
-def _reduce(op: str, a: StandIn, axis: Any, keepdims: bool) -> StandIn:
+def _reduce(op: str, a: Tracer, axis: Any, keepdims: bool) -> Tracer:
     axes = tuple(range(a.ndim) if axis is None else sorted(normalize_axis_tuple(axis, a.ndim)))
     result = a.trace.record(op, [a], axes) if axes else _copy(a)
     kept = tuple(1 if i in axes else n for i, n in enumerate(a.shape))
@@ -227,8 +227,8 @@ def _reduce(op: str, a: StandIn, axis: Any, keepdims: bool) -> StandIn:
 
 @implements("sum")
 def _sum(
-    a: StandIn, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False
-) -> StandIn:
+    a: Tracer, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False
+) -> Tracer:
     if out is not None:
         raise NotImplementedError("out")
     if dtype is None:
@@ -238,20 +238,20 @@ def _sum(
 
 @implements("mean")
 def _mean(
-    a: StandIn, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False
-) -> StandIn:
+    a: Tracer, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False
+) -> Tracer:
     a = floats(a) if dtype is None else cast(a, np.dtype(dtype))
     total = _sum(widened(a), axis, dtype, out, keepdims)
     return cast(total / (a.size // total.size), a.dtype)
 
 
 @implements("max", "amax")
-def _max(a: StandIn, axis: Any = None, *, keepdims: bool = False) -> StandIn:
+def _max(a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Tracer:
     return _reduce("max", a, axis, keepdims)
 
 
 @implements("min", "amin")
-def _min(a: StandIn, axis: Any = None, *, keepdims: bool = False) -> StandIn:
+def _min(a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Tracer:
     if a.dtype.kind == "c":
         raise NotImplementedError(f"dtype {a.dtype}")
     if a.dtype.kind == "b":
@@ -263,12 +263,12 @@ def _min(a: StandIn, axis: Any = None, *, keepdims: bool = False) -> StandIn:
 
 
 @implements("any")
-def _any(a: StandIn, axis: Any = None, *, keepdims: bool = False) -> StandIn:
+def _any(a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Tracer:
     return _sum(cast(a, np.dtype(bool)), axis, keepdims=keepdims) > 0
 
 
 @implements("all")
-def _all(a: StandIn, axis: Any = None, *, keepdims: bool = False) -> StandIn:
+def _all(a: Tracer, axis: Any = None, *, keepdims: bool = False) -> Tracer:
     return ~_any(elementwise("logical_not", a), axis, keepdims=keepdims)
 
 
@@ -280,7 +280,7 @@ class SparseTracer:
 
     __array_ufunc__ = None
 
-    def __init__(self, matrix: StandIn) -> None:
+    def __init__(self, matrix: Tracer) -> None:
         self._matrix, self._trace = matrix, matrix.trace
         self.shape, self.dtype = matrix.shape, matrix.dtype
 
@@ -295,7 +295,7 @@ class SparseTracer:
     def conj(self) -> "SparseTracer":
         return SparseTracer(self._trace.record("sparse_form", [self.T._matrix], "adjoint"))
 
-    def __matmul__(self, other: Any) -> StandIn:
+    def __matmul__(self, other: Any) -> Tracer:
         x = self._trace.lift(other)
         if x.ndim not in (1, 2):
             self._trace.refuse(f"it multiplies a sparse matrix by an array of shape {x.shape}")
@@ -310,7 +310,7 @@ class SparseTracer:
             product = cast(product, np.dtype(np.int64))  # from which a cast wraps
         return reshaped(cast(product, dtype), (self.shape[0], *x.shape[1:]))
 
-    def __rmatmul__(self, other: Any) -> StandIn:
+    def __rmatmul__(self, other: Any) -> Tracer:
         return (self.T @ self._trace.lift(other).T).T
 
     def tocsr(self) -> "SparseTracer":
@@ -324,10 +324,10 @@ class SparseTracer:
 
 
 @implements("matmul", "linalg.matmul")
-def _matmul(first: Any, second: Any) -> StandIn:
-    if type(first) is not StandIn and is_sparse(first):
+def _matmul(first: Any, second: Any) -> Tracer:
+    if type(first) is not Tracer and is_sparse(first):
         return SparseTracer.of(first, second.trace) @ second
-    if type(second) is not StandIn and is_sparse(second):
+    if type(second) is not Tracer and is_sparse(second):
         return first @ SparseTracer.of(second, first.trace)
     a, b = lifted((first, second))
     if len(a.shape) == len(b.shape) == 2:
@@ -341,13 +341,13 @@ def _matmul(first: Any, second: Any) -> StandIn:
     return reshaped(product, (*stack, *[rows] * (a.ndim > 1), *[columns] * (b.ndim > 1)))
 
 
-def sum_of_products(a: StandIn, b: StandIn, axis: Any) -> StandIn:
+def sum_of_products(a: Tracer, b: Tracer, axis: Any) -> Tracer:
     """In the operands' dtype, as in a matrix product: integers wrap, and booleans give `any`."""
     return cast(_sum(widened(a) * widened(b), axis), a.dtype)
 
 
 @implements("diagonal")
-def _diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> StandIn:
+def _diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tracer:
     b = np.moveaxis(a, (axis1, axis2), (-2, -1))
     b = b[..., max(0, -offset) :, max(0, offset) :] if offset else b
     rows, columns = b.shape[-2:]
@@ -355,24 +355,24 @@ def _diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> StandI
 
 
 @implements("diag")
-def _diag(v: StandIn, k: int = 0) -> StandIn:
+def _diag(v: Tracer, k: int = 0) -> Tracer:
     if v.ndim == 1 and k:
         raise NotImplementedError("an offset")
     return _on_diagonal(v, v.shape * 2) if v.ndim == 1 else _diagonal(v, k)
 
 
-def _on_diagonal(a: StandIn, shape: Shape) -> StandIn:
+def _on_diagonal(a: Tracer, shape: Shape) -> Tracer:
     """`a`, broadcast to this shape, with zeros off the diagonal."""
     return masked(a.trace.add("eye", (), None, shape, np.dtype(bool)), a)
 
 
-def masked(mask: Any, a: StandIn) -> StandIn:
+def masked(mask: Any, a: Tracer) -> Tracer:
     """Zeros of a's own dtype where the mask is false."""
     return elementwise("where", mask, a, False)
 
 
 @implements("trace")
-def _trace(a: StandIn, offset: int = 0, axis1: int = 0, axis2: int = 1) -> StandIn:
+def _trace(a: Tracer, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tracer:
     is_square = a.ndim == 2 and a.shape[0] == a.shape[1]
     if a.node.op == "matmul" and is_square and is_precise(a) and not offset:
         left, right = a.operands

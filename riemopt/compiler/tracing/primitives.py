@@ -17,11 +17,11 @@ import numpy as np
 from ..._core.arrays import Array, Shape
 from ..._core.trees import leaves, rebuilt
 from ..ir.graph import Graph
-from .tracer import StandIn, Trace, reshaped, trace_of
+from .tracer import Trace, Tracer, reshaped, trace_of
 
 _LIBRARY = str(Path(__file__).parents[2] / "_")[:-1]
 
-Spec = tuple[Shape, np.dtype]
+ResultSpec = tuple[Shape, np.dtype]
 
 
 class Place(str):
@@ -73,12 +73,14 @@ class Call(NamedTuple):
 
 
 class Primitive:
-    """`function(*arrays, **settings)`, for arrays with one batch axis or one member's stand-ins.
+    """`function(*arrays, **settings)`, for arrays with one batch axis or one member's tracers.
 
-    `results(*stand-ins, **settings)` lists the shape and dtype of each result.
+    `results(*tracers, **settings)` lists the shape and dtype of each result.
     """
 
-    def __init__(self, function: Callable[..., Any], results: Callable[..., list[Spec]]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], results: Callable[..., list[ResultSpec]]
+    ) -> None:
         self.function, self._results = function, results
 
     def reverse(self, *_: object, **__: object) -> Array:
@@ -94,35 +96,37 @@ class Primitive:
 
     def __call__(self, *operands: Array, **settings: Any) -> Any:
         first = operands[0]
-        if not (isinstance(first, StandIn) and first.trace.symbolic):
+        if not (isinstance(first, Tracer) and first.trace.symbolic):
             return self.function(*operands, **settings)
         call = Call(self, tuple(settings.items()), _present_place())
         results = _recorded("call", call, operands, self._results(*operands, **settings))
         return results if len(results) > 1 else results[0]
 
 
-def primitive(results: Callable[..., list[Spec]]) -> Callable[[Callable[..., Any]], Primitive]:
+def primitive(
+    results: Callable[..., list[ResultSpec]],
+) -> Callable[[Callable[..., Any]], Primitive]:
     return lambda function: Primitive(function, results)
 
 
-def like_first(a: StandIn, *_: object, **__: object) -> list[Spec]:
+def like_first(a: Tracer, *_: object, **__: object) -> list[ResultSpec]:
     return [(a.shape, a.dtype)]
 
 
-def _recorded(op: str, attr: Any, operands: Sequence[StandIn], specs: Sequence[Spec]) -> tuple:
+def _recorded(op: str, attr: Any, operands: Sequence[Tracer], specs: Sequence[ResultSpec]) -> tuple:
     trace = operands[0].trace
     step = trace.add(op, tuple(a.position for a in operands), attr, (), operands[0].dtype).position
     return tuple(trace.add("result", (step,), i, *spec) for i, spec in enumerate(specs))
 
 
-def record_map(graph: Graph, stacks: Sequence[StandIn]) -> tuple[StandIn, ...]:
+def record_map(graph: Graph, stacks: Sequence[Tracer]) -> tuple[Tracer, ...]:
     """The graph's results for each entry along the first axis of the stacks."""
     outputs = [graph.nodes[i] for i in graph.outputs]
     return _recorded("map", graph, stacks, [((len(stacks[0]), *a.shape), a.dtype) for a in outputs])
 
 
 def over_stacks(function: Callable[..., Any], ranks: Sequence[int], *operands: Any) -> Any:
-    """`function` of one member's arrays of these ranks, for stand-ins with more leading axes.
+    """`function` of one member's arrays of these ranks, for tracers with more leading axes.
 
     The interpreter runs such a stack as a larger batch. No kernel holds one.
     """

@@ -1,4 +1,4 @@
-"""Stand-ins for one member's arrays, which record what is done to them."""
+"""Tracers for one member's arrays, which record what is done to them."""
 
 import functools
 import math
@@ -14,7 +14,7 @@ from ..ir.operations import ELEMENTWISE, OPERATIONS
 from .captures import Captures
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
-"""The NumPy functions that work on stand-ins, by name. `numpy_api` fills it."""
+"""The NumPy functions that work on tracers, by name. `numpy_api` fills it."""
 
 _METHODS = """
     all any astype clip conj conjugate copy diagonal dot max mean min prod ravel squeeze std sum
@@ -26,7 +26,7 @@ SPARSE_REFUSAL = "it uses a sparse matrix other than in a product with `@`"
 
 
 class Untraceable(BaseException):
-    """Code needs the values behind a stand-in. Not an `Exception`, so that no `try` hides it."""
+    """Code needs the values behind a tracer. Not an `Exception`, so that no `try` hides it."""
 
 
 class Trace:
@@ -45,16 +45,16 @@ class Trace:
         self._bare: list[bool] = []
         self.argument_count = 0
 
-    def add(self, op: str, args: tuple[int, ...], attr: Any, shape: Shape, dtype: Any) -> "StandIn":
+    def add(self, op: str, args: tuple[int, ...], attr: Any, shape: Shape, dtype: Any) -> "Tracer":
         """Append a node, unless the graph has the same one already."""
         fields = (op, args, attr, shape, dtype)
         position = self._positions.setdefault(fields, len(self.nodes))
         if position == len(self.nodes):
             self.nodes.append(tuple.__new__(Node, fields))
-        return StandIn(self, position, shape, dtype)
+        return Tracer(self, position, shape, dtype)
 
-    def at(self, position: int) -> "StandIn":
-        return StandIn(self, position, *self.nodes[position][3:])
+    def at(self, position: int) -> "Tracer":
+        return Tracer(self, position, *self.nodes[position][3:])
 
     def is_bare(self, position: int) -> bool:
         """Whether the node is a number, or made from numbers alone, and so has no batch axis."""
@@ -66,25 +66,25 @@ class Trace:
         return bare[position]
 
     def record(
-        self, op: str, operands: Sequence["StandIn"], attr: Any = None, dtype: Any = None
-    ) -> "StandIn":
+        self, op: str, operands: Sequence["Tracer"], attr: Any = None, dtype: Any = None
+    ) -> "Tracer":
         shape = OPERATIONS[op].shape(attr, *[a.shape for a in operands])
         args = tuple([a.position for a in operands])
         return self.add(op, args, attr, shape, operands[0].dtype if dtype is None else dtype)
 
-    def argument(self, kind: str, shape: Shape, dtype: np.dtype) -> "StandIn":
+    def argument(self, kind: str, shape: Shape, dtype: np.dtype) -> "Tracer":
         self.argument_count += 1
         return self.add(kind, (), self.argument_count - 1, shape, dtype).aliased()
 
-    def number(self, value: Any, dtype: np.dtype) -> "StandIn":
+    def number(self, value: Any, dtype: np.dtype) -> "Tracer":
         if self.captures is None:
             return self.add("literal", (), dtype.type(value).tobytes(), (), dtype)
         self.captures.values.append(dtype.type(value))
         return self.argument("number", (), dtype)
 
-    def lift(self, value: Any, is_shared: bool = False) -> "StandIn":
-        """A stand-in for any operand, taken as an array."""
-        if isinstance(value, StandIn):
+    def lift(self, value: Any, is_shared: bool = False) -> "Tracer":
+        """A tracer for any operand, taken as an array."""
+        if isinstance(value, Tracer):
             if value.trace is not self:
                 self.refuse("it keeps an array from an earlier call")
             return value
@@ -96,13 +96,13 @@ class Trace:
             return self.add("constant", (), value.tobytes(), value.shape, value.dtype)
         return self.capture("array", value, is_shared)
 
-    def capture(self, kind: str, value: Any, is_shared: bool = False) -> "StandIn":
+    def capture(self, kind: str, value: Any, is_shared: bool = False) -> "Tracer":
         """An argument for an array or a sparse matrix: a new one if it is new or has changed."""
         assert self.captures is not None
         if (position := self.captures.position_of(value)) is None:
             position = self.argument(kind, value.shape, value.dtype).position
             self.captures.add(value, position, is_shared)
-        return StandIn(self, position, value.shape, value.dtype).aliased()
+        return Tracer(self, position, value.shape, value.dtype).aliased()
 
     def refuse(self, reason: str) -> NoReturn:
         self.refusal = Untraceable(reason)  # kept, since a bare `except:` would swallow it
@@ -123,9 +123,9 @@ def _advice(value: Any) -> str:
 
 def trace_of(operands: Sequence[Any]) -> Trace:
     for a in operands:
-        if type(a) is StandIn:
+        if type(a) is Tracer:
             return a.trace
-    raise TypeError("no operand is a stand-in")
+    raise TypeError("no operand is a tracer")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -145,7 +145,7 @@ def _elementwise_types(name: str, *operands: tuple) -> tuple[Shape, tuple[np.dty
     return shape, getattr(np, name).resolve_dtypes((*kinds, None))
 
 
-def elementwise(name: str, *operands: Any, attr: Any = None) -> "StandIn":
+def elementwise(name: str, *operands: Any, attr: Any = None) -> "Tracer":
     """Record a ufunc or `where`, with NumPy's casts and its alignment of ranks spelled out."""
     trace = trace_of(operands)
     given, args = [], []
@@ -159,7 +159,7 @@ def elementwise(name: str, *operands: Any, attr: Any = None) -> "StandIn":
         given.append(a)
     shape, dtypes = _elementwise_types(name, *types)
     for a, dtype in zip(given, dtypes):
-        if type(a) is not StandIn:
+        if type(a) is not Tracer:
             a = trace.number(a, dtype)
         elif len(a.shape) < len(shape) and not a.is_bare:
             a = with_rank(a, len(shape))
@@ -172,15 +172,15 @@ def is_precise(a: Array) -> bool:
     return a.dtype.char in "fdFD"
 
 
-def cast(a: "StandIn", dtype: np.dtype) -> "StandIn":
+def cast(a: "Tracer", dtype: np.dtype) -> "Tracer":
     return a if a.dtype == dtype else a.trace.record("astype", [a], None, dtype)
 
 
-def reshaped(a: "StandIn", shape: Shape) -> "StandIn":
+def reshaped(a: "Tracer", shape: Shape) -> "Tracer":
     return a if a.shape == shape else a.trace.record("reshape", [a], shape)
 
 
-def with_rank(a: "StandIn", rank: int) -> "StandIn":
+def with_rank(a: "Tracer", rank: int) -> "Tracer":
     return reshaped(a, (1,) * (rank - a.ndim) + a.shape)
 
 
@@ -191,7 +191,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
 
 
 def _in_place(name: str) -> Callable[..., Any]:
-    def update(self: "StandIn", other: Any) -> "StandIn":
+    def update(self: "Tracer", other: Any) -> "Tracer":
         result = FUNCTIONS[name](self, other)
         if self.owns_data and self.shape and result.shape == self.shape:
             self.position = cast(result, self.dtype).position
@@ -207,7 +207,7 @@ def _refused(reason: str) -> Callable[..., Any]:
     return lambda self, *args, **options: self.trace.refuse(reason)
 
 
-class StandIn:
+class Tracer:
     """Takes the place of one member's array. Has a shape and a dtype, but no values."""
 
     __slots__ = ("dtype", "owns_data", "position", "shape", "trace")
@@ -217,12 +217,12 @@ class StandIn:
         self.trace, self.position, self.shape, self.dtype = trace, position, shape, dtype
         self.owns_data = True
 
-    def aliased(self) -> "StandIn":
+    def aliased(self) -> "Tracer":
         """Note that the real array would share its memory, which rules out writing in place."""
         self.owns_data = False
         return self
 
-    def view_of(self, base: "StandIn") -> "StandIn":
+    def view_of(self, base: "Tracer") -> "Tracer":
         base.aliased()
         return self.aliased()
 
@@ -231,7 +231,7 @@ class StandIn:
         return self.trace.nodes[self.position]
 
     @property
-    def operands(self) -> list["StandIn"]:
+    def operands(self) -> list["Tracer"]:
         return [self.trace.at(i) for i in self.node.args]
 
     @property
@@ -251,7 +251,7 @@ class StandIn:
             raise TypeError("len() of unsized object")
         return self.shape[0]
 
-    def __iter__(self) -> Iterator["StandIn"]:
+    def __iter__(self) -> Iterator["Tracer"]:
         return (self[i] for i in range(len(self)))
 
     def _call(self, name: str, *args: Any, **options: Any) -> Any:
@@ -280,18 +280,18 @@ class StandIn:
             self.trace.refuse(f"it uses .{name}, which is not a traced operation")
         raise AttributeError(name)
 
-    def reshape(self, *shape: Any) -> "StandIn":
+    def reshape(self, *shape: Any) -> "Tracer":
         return self._call("reshape", self, shape[0] if len(shape) == 1 else shape)
 
-    def transpose(self, *axes: Any) -> "StandIn":
+    def transpose(self, *axes: Any) -> "Tracer":
         return self._call("transpose", self, axes[0] if len(axes) == 1 else axes or None)
 
-    def __pow__(self, exponent: Any) -> "StandIn":
+    def __pow__(self, exponent: Any) -> "Tracer":
         if self.dtype.kind == "b" and self.shape and type(exponent) is int and exponent == 2:
             return FUNCTIONS["square"](self)  # as NumPy's operator does, in another dtype
         return FUNCTIONS["power"](self, exponent)
 
-    def __matmul__(self, other: Any) -> "StandIn":
+    def __matmul__(self, other: Any) -> "Tracer":
         defers = getattr(other, "__array_ufunc__", ...) is None  # NumPy's own protocol
         return NotImplemented if defers else FUNCTIONS["matmul"](self, other)
 
@@ -303,7 +303,7 @@ class StandIn:
             self.trace.refuse(SPARSE_REFUSAL)
         self.trace.refuse("it converts to a real array, as np.array does and np.stack does not")
 
-    def flatten(self) -> "StandIn":
+    def flatten(self) -> "Tracer":
         return self.copy().ravel()
 
     T = property(_operator("transpose"))

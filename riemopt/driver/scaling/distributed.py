@@ -25,7 +25,7 @@ def solve_on_dask(problem: Problem, x0: Tree, options: Options, began: float) ->
             "callback is given with Dask arrays, whose chunks run apart from the caller; expected "
             "None, or NumPy or CuPy arrays"
         )
-    members, form = count_members(problem, x0) or 0, problem.manifold._point_slots
+    members, form = count_members(problem, x0) or 0, problem.manifold._point_specs
     if not members:
         return solve(problem._with(to_host(problem.data)), to_host(x0), options, began)
     point = point_bytes(problem.manifold, working_dtype(problem, x0))
@@ -69,7 +69,7 @@ def _solve_chunk(common: _Common, span: tuple[int, int], *chunks: Array) -> Resu
     with working_on(device := max(map(device_of, chunks))):
         arrays = [to_device(as_array("a chunk of a Dask array", a), device) for a in chunks]
     data, starts = arrays[: common.data_count], arrays[common.data_count :]
-    x0 = rebuilt(common.problem.manifold._point_slots, starts) if starts else None
+    x0 = rebuilt(common.problem.manifold._point_specs, starts) if starts else None
     shard = Shard(range(*span), x0, tuple(data)).widened()
     began = time.perf_counter() - (time.time() - common.called)
     result = solve(common.problem._with(shard.data), shard.x0, common.options, began, span[0])

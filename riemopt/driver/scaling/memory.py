@@ -40,8 +40,8 @@ def free_bytes(device: int) -> int:
 
 
 def point_bytes(manifold: Manifold, dtype: np.dtype) -> int:
-    slots = leaves(manifold._point_slots)
-    return sum(math.prod(slot.shape) * slot.dtype_like(dtype).itemsize for slot in slots)
+    specs = leaves(manifold._point_specs)
+    return sum(math.prod(spec.shape) * spec.dtype_like(dtype).itemsize for spec in specs)
 
 
 def check_results_fit(members: int, point: int, device: int, copies: int = 1) -> None:
@@ -88,8 +88,8 @@ def share_of_a_core(plan: Plan, fitting: int) -> tuple[int, float]:
     # A few large members are better served by BLAS's own threads.
     if whole < 2 * least or not 1 < (cores := core_count()) <= min(members, fitting):
         return 0, 0
-    turns = max(2, math.ceil(whole / (cores * max(most, 4 * _shared_bytes(plan)))))
-    size = math.ceil(members / min(turns * cores, whole // least))
+    batches = max(2, math.ceil(whole / (cores * max(most, 4 * _shared_bytes(plan)))))
+    size = math.ceil(members / min(batches * cores, whole // least))
     return min(size, max(1, fitting // cores)), whole / _SOLVED_BYTES_PER_SECOND
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.arrays import Array, epsilon
-from ...compiler import StandIn, fused, primitive
+from ...compiler import Tracer, jit, primitive
 from ..basics import adjoint, column_dots, diagonal, eye_like, hermitian_part, largest, nan_unless
 from .elimination import column_at, for_each_pivot, row_at, row_numbers, upper_half
 from .solving import inv
@@ -17,9 +17,9 @@ def cholesky_pair(g: Array) -> tuple[Array, Array]:
     return _factored(g)
 
 
-@fused
+@jit
 def _factored(g: Array) -> tuple[Array, Array]:
-    if isinstance(g, StandIn):
+    if isinstance(g, Tracer):
         lower, inverse = for_each_pivot(_split_off, (g, np.zeros_like(g) + eye_like(g)))
         r, w = adjoint(lower), adjoint(inverse)
     else:

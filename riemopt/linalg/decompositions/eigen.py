@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..._core.arrays import Array, epsilon, real_dtype
-from ...compiler import StandIn, fused, like_first, primitive, when, while_loop
+from ...compiler import Tracer, jit, like_first, primitive, when, while_loop
 from ...compiler.passes.derivatives import push_forward
 from ..basics import (
     adjoint,
@@ -35,19 +35,19 @@ def eigh(h: Array) -> tuple[Array, Array]:
 
 
 def eigenvalues(h: Array) -> Array:
-    return eigh(h)[0] if isinstance(h, StandIn) else _decomposed(h, False)[0]
+    return eigh(h)[0] if isinstance(h, Tracer) else _decomposed(h, False)[0]
 
 
 def eigh_of_lower(a: Array) -> tuple[Array, Array]:
     """For the Hermitian matrix with the lower triangle of a, which is all that `eigh` reads."""
-    if isinstance(a, StandIn) and a.trace.symbolic:  # but its derivative does not know that
+    if isinstance(a, Tracer) and a.trace.symbolic:  # but its derivative does not know that
         a = mirrored(a)
     return eigh(a)
 
 
-@fused
+@jit
 def _decomposed(h: Array, with_vectors: bool) -> tuple:
-    if isinstance(h, StandIn):
+    if isinstance(h, Tracer):
         if len(h) > (most := jacobi.most_rows(h)):
             h.trace.refuse(f"it needs the eigenvalues of a matrix of over {most} rows")
         return jacobi.jacobi(h)[: 1 + with_vectors]
@@ -86,7 +86,7 @@ def _assembled_reverse(i: int, g: list, _: tuple, *operands: Array) -> Array:
 
 
 def divided_differences(values: Array, weights: Array, sign: int = 1) -> Array:
-    """(wᵢ - sign wⱼ) / (vᵢ - sign vⱼ), or 0 for 0 / 0, for stand-ins where w follows from v.
+    """(wᵢ - sign wⱼ) / (vᵢ - sign vⱼ), or 0 for 0 / 0, for tracers where w follows from v.
 
     At a tie it is the limit, which parting the values in any direction shows.
     """
@@ -98,7 +98,7 @@ def divided_differences(values: Array, weights: Array, sign: int = 1) -> Array:
     return np.where(tied, limits / np.where(parted == 0, 1, parted), rises / gaps)
 
 
-@fused
+@jit
 def top_projector(h: Array, rank: Array) -> Array:
     """The projector onto an eigenspace of the `rank` largest eigenvalues of h, all in [-1, 1].
 

@@ -8,7 +8,7 @@ precision cannot tell apart, and the residual shows that.
 import numpy as np
 
 from ..._core.arrays import Array, epsilon
-from ...compiler import fused, while_loop
+from ...compiler import jit, while_loop
 from ..basics import adjoint, diagonal, eye_like, gram, hermitian_part, inner, safe_size, scaled
 from .elimination import row_numbers, upper_half
 
@@ -21,12 +21,12 @@ def mirrored(a: Array) -> Array:
     return half.mT + half.conj()
 
 
-@fused
+@jit
 def in_single_precision(h: Array) -> Array:
     return scaled(1 / safe_size(h), h).astype(np.complex64 if h.dtype.kind == "c" else np.float32)
 
 
-@fused
+@jit
 def refined(lower: Array, rough: Array) -> tuple[Array, Array, Array]:
     """Eigenvalues, eigenvectors, and whether they are accurate and ascending."""
     size = safe_size(lower)

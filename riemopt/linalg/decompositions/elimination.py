@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._core.arrays import Array
 from ..._core.trees import Tree
-from ...compiler import StandIn, constant_like, for_loop, fused
+from ...compiler import Tracer, constant_like, for_loop, jit
 from ..basics import eye_like
 
 _UNROLLED = 4
@@ -19,7 +19,7 @@ def for_each_pivot(step: Callable[[Tree, Any], Tree], state: tuple, count: int =
     In a large kernel j is a value, not an int.
     """
     first, count = state[0], count or state[0].shape[-1]
-    if isinstance(first, StandIn) and count > _UNROLLED:
+    if isinstance(first, Tracer) and count > _UNROLLED:
         return for_loop(count, step, state)
     for j in range(count):
         state = step(state, j)
@@ -48,7 +48,7 @@ def upper_half(a: Array) -> Array:
     return np.where(rows < rows.mT, a, np.where(rows == rows.mT, 0.5 * a, 0))
 
 
-@fused
+@jit
 def eliminate(a: Array) -> tuple[Array, Array]:
     """u and the inverse of l, where a = l u and l has a unit diagonal. No rows are exchanged."""
     return for_each_pivot(_clear_below, (a, np.zeros_like(a) + eye_like(a)))
@@ -60,7 +60,7 @@ def _clear_below(state: tuple, j: Any) -> tuple:
     return tuple(a - factors * row_at(a, j) for a in state)
 
 
-def gauss_jordan(a: StandIn, *right: StandIn) -> tuple:
+def gauss_jordan(a: Tracer, *right: Tracer) -> tuple:
     """The phase of det(a), the logarithm of its modulus, and a⁻¹ b for each b on the right.
 
     With partial pivoting. It is for kernels, since LAPACK and cuBLAS serve arrays.
@@ -102,7 +102,7 @@ def small_determinant(a: Array) -> Array:
     return p + q + r
 
 
-@fused
+@jit
 def unitary_determinant(q: Array) -> Array:
     """The determinant of a square matrix with orthonormal columns, of modulus 1.
 

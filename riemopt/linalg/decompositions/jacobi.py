@@ -5,19 +5,19 @@ import itertools
 import numpy as np
 
 from ..._core.arrays import Array, epsilon
-from ...compiler import StandIn, while_loop
+from ...compiler import Tracer, while_loop
 from ...compiler.backends.triton.threads import fits_a_thread
 from ..basics import safe_size
 
 _MOST_SWEEPS = 12
 
 
-def most_rows(h: StandIn) -> int:
+def most_rows(h: Tracer) -> int:
     """More where each thread has a member. In a block, all threads repeat the same turns."""
     return 6 if h.dtype.kind == "f" and fits_a_thread(h.trace.nodes) else 4
 
 
-def jacobi(h: StandIn) -> tuple[Array, Array]:
+def jacobi(h: Tracer) -> tuple[Array, Array]:
     """Ascending eigenvalues, and eigenvectors, from the lower triangle of h."""
     n, size = len(h), safe_size(h)
     unit, spoiled = h / size, 0 * (0 * h).sum().real

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._core.arrays import Array, is_cupy
 from ..._core.chunks import in_chunks
-from ...compiler import fused
+from ...compiler import jit
 from ...compiler.runtime.jit import compiles, wanted
 from ..basics import nan_unless, safe_size, scaled
 
@@ -49,7 +49,7 @@ def guarded_svd(a: Array, full_matrices: bool) -> tuple[Array, Array, Array]:
     return guarded(lambda part: np.linalg.svd(part, full_matrices), a, (False, True, False))
 
 
-@fused
+@jit
 def _admitted(a: Array) -> tuple[Array, Array]:
     """`a` at unit size, and that size. A bad member is 0, of size NaN."""
     size = safe_size(a)
@@ -57,7 +57,7 @@ def _admitted(a: Array) -> tuple[Array, Array]:
     return np.where(np.isnan(size)[..., None, None], 0, scaled(1 / size, a)), size
 
 
-@fused
+@jit
 def _restored(size: Array, scales: tuple, flips: tuple, *results: Array) -> tuple:
     return tuple(
         scaled(size if grows else 1 + 0 * size, b.mT if flip else b)

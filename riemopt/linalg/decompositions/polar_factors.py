@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._core.arrays import Array, epsilon
 from ..._core.trees import select
-from ...compiler import fused, like_first, primitive, when, while_loop
+from ...compiler import jit, like_first, primitive, when, while_loop
 from ..basics import (
     adjoint,
     eye_like,
@@ -34,7 +34,7 @@ _LEAST_GUESS = 0.1  # Scaling for less folds the largest singular value so low t
 _SVD_CALL, _NUMPY_CALLS = 1000, 60_000
 
 
-@fused
+@jit
 def polar_factor(a: Array, least: float = 0.0) -> Array:
     """A nearest matrix with orthonormal columns to any finite `a`, of any scale and rank.
 
@@ -78,14 +78,14 @@ def _nudged(y: Array) -> Array:
     return y + 4 * epsilon(y) * noise_like(y)
 
 
-@fused
+@jit
 def _inverse_root(g: Array) -> Array:
     """The iteration on y w, for any y with yᴴy = g, changes only w."""
     excess = g - eye_like(g)
     return _iterated(Iterate(np.zeros_like(g) + eye_like(g), excess, inner(excess, excess)), 0.7, g)
 
 
-@fused
+@jit
 def orthonormalize(y: Array, least: float) -> Array:
     """`polar_factor` for a `y` of full rank and moderate scale, in less code."""
     return _iterated(measured(y), least, None)
@@ -131,7 +131,7 @@ def lifting_step(
     return factor, gain * low * (1.5 - 0.5 * (gain * low) ** 2)
 
 
-@fused
+@jit
 def polar(a: Array) -> tuple[Array, Array]:
     """u and p with a = u p, for any shape."""
     u = adjoint(unitary_factor(adjoint(a))) if a.shape[-2] < a.shape[-1] else unitary_factor(a)

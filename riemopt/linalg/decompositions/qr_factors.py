@@ -8,7 +8,7 @@ first-order triangles finish. On the CPU, LAPACK's reflections are faster.
 import numpy as np
 
 from ..._core.arrays import Array, epsilon
-from ...compiler import fused, when, while_loop
+from ...compiler import jit, when, while_loop
 from ..basics import diagonal, eye_like, gram, inner, largest, scaled, trace
 from .cholesky import cholesky_pair
 from .elimination import upper_half
@@ -19,7 +19,7 @@ _FAR = 0.2  # Below this error, first-order steps are sure to converge.
 _STEPS_FROM_COLUMNS = 6
 
 
-@fused
+@jit
 def qr_factor(a: Array, hopeful: bool = True) -> Array:
     """q, for tall or square matrices of full rank. `hopeful` says that a is likely benign."""
     if isinstance(a, np.ndarray):
@@ -33,16 +33,16 @@ def qr_factor_in_stages(a: Array) -> Array:
     return _finished_from(a, cholesky_pair(gram(a))[1])
 
 
-@fused
+@jit
 def _finished_from(a: Array, w: Array) -> Array:
     return finished(measured(a @ w), upper_half, _FAR)
 
 
-@fused
+@jit
 def _inverse_cholesky(g: Array) -> Array:
     """The inverse of the upper triangular r with rᴴr = g. NaN unless g is positive definite.
 
-    Elimination takes a turn for each column. If g is benign, a few first-order steps do instead.
+    Elimination takes a pass for each column. If g is benign, a few first-order steps do instead.
     """
     k = g.shape[-1]
     if k < _STEPS_FROM_COLUMNS:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.arrays import Array, real_dtype
-from ...compiler import StandIn, fused, like_first, primitive, when
+from ...compiler import Tracer, jit, like_first, primitive, when
 from ..basics import adjoint, column_dots, diagonal, hermitian_part, noise_like, skew_part
 from .eigen import divided_differences, eigenvalues, eigh
 from .libraries import guarded, guarded_svd, prefers_library
@@ -25,7 +25,7 @@ def _is_for_library(a: Array) -> bool:
     return prefers_library(a, math.inf if max(a.shape[-2:]) <= _LARGEST_BATCHED else 4)
 
 
-def _thin_results(a: StandIn) -> list:
+def _thin_results(a: Tracer) -> list:
     (m, n), k = a.shape, min(a.shape)
     return [((m, k), a.dtype), ((k,), real_dtype(a.dtype)), ((k, n), a.dtype)]
 
@@ -42,20 +42,20 @@ def thin_svd(a: Array) -> tuple[Array, Array, Array]:
     return u, -np.sort(-abs(column_dots(u, a @ v))[:, 0], axis=-1), adjoint(v)
 
 
-@fused
+@jit
 def _by_polar(a: Array) -> tuple[Array, Array, Array]:
     u, p = _tall_polar(a)
     return _joined(a.shape[-2] < a.shape[-1], u, *eigh(p))
 
 
-@fused
+@jit
 def _tall_polar(a: Array) -> tuple[Array, Array]:
     """With p negated, so that its eigenvalues come in the order of singular values."""
     u, p = polar(adjoint(a) if a.shape[-2] < a.shape[-1] else a)
     return u, -p
 
 
-@fused
+@jit
 def _joined(wide: bool, u: Array, negated: Array, v: Array) -> tuple[Array, Array, Array]:
     left, right = (v, u @ v) if wide else (u @ v, v)
     return left, _sizes(negated), adjoint(right)
@@ -66,14 +66,14 @@ def _sizes(negated: Array) -> Array:
 
 
 def singular_values(a: Array) -> Array:
-    if isinstance(a, StandIn) and a.trace.symbolic:
+    if isinstance(a, Tracer) and a.trace.symbolic:
         return thin_svd(a)[1]
     if _is_for_library(a):
         return guarded(functools.partial(np.linalg.svd, compute_uv=False), a, (True,))[0]
     return _values_by_polar(a)
 
 
-@fused
+@jit
 def _values_by_polar(a: Array) -> Array:
     return _sizes(eigenvalues(_tall_polar(a)[1]))
 
@@ -85,7 +85,7 @@ def full_svd(a: Array) -> tuple[Array, Array, Array]:
     return _completed(u), s, adjoint(_completed(adjoint(vh)))
 
 
-@fused
+@jit
 def _completed(u: Array) -> Array:
     """A square matrix with orthonormal columns that starts with those of u."""
     m, k = u.shape[-2:]
@@ -95,19 +95,19 @@ def _completed(u: Array) -> Array:
     return unitary_factor(np.concatenate([u, noise - u @ (adjoint(u) @ noise)], axis=-1))
 
 
-@fused
+@jit
 def pseudoinverse(a: Array, cutoff: Array) -> Array:
     u, s, vh = thin_svd(a)
     return _inverted(u, s, vh, cutoff)
 
 
-@fused
+@jit
 def _inverted(u: Array, s: Array, vh: Array, cutoff: Array) -> Array:
     kept = s > cutoff * s.max(axis=-1, keepdims=True)
     return (adjoint(vh) * np.where(kept, 1 / s, 0)[..., None, :]) @ adjoint(u)
 
 
-@fused
+@jit
 def condition_number(a: Array) -> Array:
     s = singular_values(a)
     return np.where(s[..., 0] == 0, math.inf, s[..., 0] / s[..., -1])

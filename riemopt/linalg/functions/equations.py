@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..._core.arrays import Array, epsilon
-from ...compiler import StandIn, fused, like_first, primitive, when, while_loop
+from ...compiler import Tracer, jit, like_first, primitive, when, while_loop
 from ..basics import (
     adjoint,
     diagonal,
@@ -22,10 +22,10 @@ from ..decompositions.elimination import eliminate, upper_half
 from ..decompositions.solving import inv
 
 
-@fused
+@jit
 def inverse(a: Array) -> Array:
     """a⁻¹, or NaN where its entries are so large that rounding alone could have made them."""
-    x = _schulz_inverse(a) if isinstance(a, StandIn) else inv(a)
+    x = _schulz_inverse(a) if isinstance(a, Tracer) else inv(a)
     return nan_unless(np.sqrt(inner(x, x)) * epsilon(a) < 0.01, x)
 
 
@@ -61,7 +61,7 @@ def _schulz_step(state: tuple, a: Array) -> tuple:
     return x, residual, inner(residual, residual), count + 1
 
 
-@fused
+@jit
 def solve_lyapunov(m: Array, e: Array) -> Array:
     """The d with m d + d mᴴ = e, where all eigenvalues of m have positive real parts.
 
@@ -100,7 +100,7 @@ def _doubled(state: tuple) -> tuple:
     return d + c @ d @ adjoint(c), square, inner(square, square), count + 1
 
 
-@fused
+@jit
 def solve_triangular_lyapunov(m: Array, e: Array) -> Array:
     """The upper triangular d with a real diagonal and m d + dᴴ mᴴ = e.
 

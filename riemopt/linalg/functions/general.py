@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.arrays import Array, epsilon
-from ...compiler import fused, like_first, primitive, when, while_loop
+from ...compiler import jit, like_first, primitive, when, while_loop
 from ...compiler.tracing.primitives import Primitive
 from ..basics import (
     adjoint,
@@ -74,10 +74,10 @@ def _by_structure(a: Array, routes: _Routes) -> Array:
     return when(pending & finite, _of_general, f, a, hermitian, routes)
 
 
-_in_one_kernel = fused(_by_structure)
+_in_one_kernel = jit(_by_structure)
 
 
-@fused
+@jit
 def _structure(a: Array) -> tuple[Array, Array, Array]:
     unit, eps = normalized(a), epsilon(a)
     skew, size = skew_part(unit), inner(unit, unit)
@@ -86,7 +86,7 @@ def _structure(a: Array) -> tuple[Array, Array, Array]:
     return hermitian, unitary & ~hermitian, np.isfinite(size)
 
 
-@fused
+@jit
 def _of_hermitian(_: Array, a: Array, routes: _Routes) -> Array:
     if not isinstance(a, np.ndarray):
         return routes.definite(hermitian_part(a))
@@ -104,7 +104,7 @@ def _of_unitary(_: Array, a: Array, routes: _Routes) -> Array:
     return routes.unitary(a)
 
 
-@fused
+@jit
 def _of_general(f: Array, a: Array, hermitian: Array, routes: _Routes) -> Array:
     """A complex eigenvalue on the negative axis counts as above it, so a is turned away from it."""
     if a.dtype.kind != "c":

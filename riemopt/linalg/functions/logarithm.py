@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._core.arrays import Array, epsilon
 from ..._core.trees import select
-from ...compiler import fused, when, while_loop
+from ...compiler import jit, when, while_loop
 from ..basics import (
     adjoint,
     eye_like,
@@ -24,7 +24,7 @@ from ..decompositions.polar_factors import polar_factor
 from .series import angle_over_sine
 
 
-@fused
+@jit
 def unitary_log(u: Array) -> Array:
     """A skew-Hermitian logarithm with angles in [-π, π]. NaN for a real u of determinant -1.
 
@@ -37,9 +37,9 @@ def unitary_log(u: Array) -> Array:
     return skew_part((root - adjoint(root)) @ angle_over_sine(hermitian_part(root)))
 
 
-@fused
+@jit
 def unitary_root(u: Array) -> Array:
-    """Newton's iteration r <- polar(r + rᴴu) from r = I: one round, but near a half turn."""
+    """Newton's iteration r <- polar(r + rᴴu) from r = I: one step, except near a half turn."""
     error = np.ones_like(inner(u, u))
     state = (u, 0.5 * (eye_like(u) + u), error, 0 * error)
     root, _, error, _ = while_loop(_is_rough, _newton_round, state, u)

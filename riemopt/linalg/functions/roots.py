@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.arrays import Array, epsilon
-from ...compiler import fused, when, while_loop
+from ...compiler import jit, when, while_loop
 from ..basics import (
     adjoint,
     eye_like,
@@ -49,7 +49,7 @@ def _measured(root: Array, inverse: Array, product: Array, low: Array, count: Ar
     return _Pair(root, inverse, excess, inner(excess, excess), low, count)
 
 
-@fused
+@jit
 def root_pair(a: Array, definite: bool, least: float | Array = 0.3) -> tuple[Array, Array]:
     """The root of a and its inverse, or NaN. `least` guesses 1 / sqrt(cond(a))."""
     size = safe_size(a)
@@ -95,7 +95,7 @@ def rounding_level(h: Array) -> Array:
     return 4 * epsilon(h) * size * np.sqrt(inner(unit, unit))
 
 
-@fused
+@jit
 def semidefinite_root(h: Array) -> Array:
     """The root y of h + d I is the Hermitian polar factor of its Cholesky factor, which leaves a
     smaller residual than the iteration would. With z = y⁻¹, y - d z / 2 - d² z³ / 2 is right to
@@ -122,7 +122,7 @@ class _Descent(NamedTuple):
     weight: Array
 
 
-@fused
+@jit
 def log_by_roots(a: Array, definite: bool) -> Array:
     """Take roots y until s = (y - y⁻¹) / 2 is small. Then log(y) = asinh(s), a short series."""
     one = np.ones_like(safe_size(a))

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..._core.arrays import Array, epsilon, real_dtype
-from ...compiler import fused, while_loop
+from ...compiler import jit, while_loop
 from ..basics import eye_like, norm, root_bound, scaled
 
 
@@ -27,7 +27,7 @@ def polynomials(a: Array, square: Array, *coefficients: Sequence[float]) -> list
     return values
 
 
-@fused
+@jit
 def _combination(weights: tuple, powers: tuple, *rest: Array) -> Array:
     total = functools.reduce(np.add, [w * power for w, power in zip(weights, powers)])
     return rest[0] + total if rest else total
@@ -54,12 +54,12 @@ def _halved(state: tuple, _: Array) -> tuple:
     return 0.5 * state[0], state[1] + 1
 
 
-def has_turns_left(state: tuple, *_: object) -> Array:
-    """For a loop whose state ends in the number of turns to go."""
+def has_passes_left(state: tuple, *_: object) -> Array:
+    """For a loop whose state ends in the number of passes to go."""
     return state[-1] > 0
 
 
-@fused
+@jit
 def exponential(a: Array, most: float | None = None) -> Array:
     """By scaling and squaring. ‖a²‖ sets the scale, so a lopsided a is not scaled too far.
 
@@ -70,7 +70,7 @@ def exponential(a: Array, most: float | None = None) -> Array:
     scale, count = halvings(bound, 1.0, most)
     taylor = [1 / math.factorial(j) for j in range(13 if is_single(a) else 19)]
     (value,) = polynomials(scaled(scale, a), scaled(scale * scale, square), taylor)
-    return while_loop(has_turns_left, _squared, (value, count))[0]
+    return while_loop(has_passes_left, _squared, (value, count))[0]
 
 
 def _squared(state: tuple) -> tuple:
@@ -78,7 +78,7 @@ def _squared(state: tuple) -> tuple:
     return value @ value, count - 1
 
 
-@fused
+@jit
 def cos_and_sinc_of_root(g: Array) -> tuple[Array, Array, Array]:
     """cos(s t), sin(s t) / t and h, for a Hermitian t² = g and the s = 2⁻ʰ that brings s t to 2."""
     square = g @ g
@@ -89,7 +89,7 @@ def cos_and_sinc_of_root(g: Array) -> tuple[Array, Array, Array]:
     return cos, scaled(scale, sinc), count
 
 
-@fused
+@jit
 def angle_over_sine(cosine: Array) -> Array:
     """t / sin(t), where cos(t) is Hermitian with eigenvalues in [0, 1]."""
     centred = 2 * cosine - eye_like(cosine)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._core.arrays import Array, epsilon, tiny
-from ...compiler import StandIn, fused, primitive, when
+from ...compiler import Tracer, jit, primitive, when
 from ..basics import column_sizes, diagonal, gram, largest
 from ..decompositions.elimination import row_numbers
 
@@ -11,7 +11,7 @@ from ..decompositions.elimination import row_numbers
 def _centred(a: Array) -> Array:
     """Taking away the first sample is exact where the mean is large, and leaves a constant column
     exactly 0."""
-    if isinstance(a, StandIn):  # a long array in a kernel has no slices
+    if isinstance(a, Tracer):  # a long array in a kernel has no slices
         shifted = a - np.where(row_numbers(a) == 0, a, 0).sum(0)
         return shifted - shifted.mean(0)
     shifted = a - a[:, :1]
@@ -19,10 +19,10 @@ def _centred(a: Array) -> Array:
     return shifted
 
 
-@fused
+@jit
 def covariance(a: Array, divisor: Array) -> Array:
     c = gram(_centred(a)).conj() / divisor
-    if isinstance(a, StandIn) and a.trace.symbolic:
+    if isinstance(a, Tracer) and a.trace.symbolic:
         return c
     return when(~np.isfinite(largest(diagonal(c))), _with_small_terms, c, a, divisor)
 
@@ -37,7 +37,7 @@ def corrcoef(a: Array) -> Array:
     return _correlation(a)
 
 
-@fused
+@jit
 def _correlation(a: Array) -> Array:
     g = gram(_centred(a))
     squares = diagonal(g).real

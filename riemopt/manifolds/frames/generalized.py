@@ -82,8 +82,10 @@ class _Generalized(Curved):
         return inner(self._forth(u), self._forth(v))
 
     def _gradient(self, x: Array, egrad: Array) -> tuple[Array, Array]:
-        grad, bend = self.plain._gradient(self._forth(x), adjoint(self.inverse.like(x)) @ egrad)
-        return self._back(grad), bend
+        grad, weingarten = self.plain._gradient(
+            self._forth(x), adjoint(self.inverse.like(x)) @ egrad
+        )
+        return self._back(grad), weingarten
 
     def _lower(self, x: Array, v: Array) -> Array:
         return adjoint(self.factor.like(v)) @ self._forth(v)
@@ -97,9 +99,9 @@ class _Generalized(Curved):
     def _basis_slope(self, x: Array, egrad: Array) -> Array:
         return self.plain._basis_slope(x, egrad)
 
-    def _hessian(self, x: Array, bend: Array, ehess: Array, v: Array) -> Array:
+    def _hessian(self, x: Array, weingarten: Array, ehess: Array, v: Array) -> Array:
         plain = adjoint(self.inverse.like(x)) @ ehess
-        return self._back(self.plain._hessian(self._forth(x), bend, plain, self._forth(v)))
+        return self._back(self.plain._hessian(self._forth(x), weingarten, plain, self._forth(v)))
 
     _defect, _dist = map(_unchanged, ("_defect", "_dist"))
     _nearest_point, _repair, _project = map(_mapped_back, ("_nearest_point", "_repair", "_project"))

@@ -8,7 +8,7 @@ from ...linalg.basics import adjoint, eye_like, gram, hermitian_part, inner, nor
 from ...linalg.decompositions.polar_factors import polar_factor, polish
 from ...linalg.decompositions.singular import angle_norm
 from ...linalg.functions.equations import inverse
-from ...linalg.functions.series import angle_over_sine, cos_and_sinc_of_root, has_turns_left
+from ...linalg.functions.series import angle_over_sine, cos_and_sinc_of_root, has_passes_left
 from .orthonormal import RectangularFrames
 from .tall import slope_along_bases
 
@@ -90,7 +90,7 @@ def _geodesic(x: Array, v: Array, repair: bool) -> Array:
     """x cos(t) + v sinc(t), with t² = vᴴv. A long step is a short one, doubled."""
     cos, sinc, count = cos_and_sinc_of_root(gram(v))
     y = x @ cos + v @ sinc
-    return while_loop(has_turns_left, _doubled, (polish(y) if repair else y, count), x)[0]
+    return while_loop(has_passes_left, _doubled, (polish(y) if repair else y, count), x)[0]
 
 
 def _doubled(state: tuple, x: Array) -> tuple:

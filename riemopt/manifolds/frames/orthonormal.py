@@ -37,14 +37,14 @@ class Frames(Manifold):
         return math.sqrt(self.shape[1])
 
     def _gradient(self, x: Array, egrad: Array) -> tuple[Array, Array]:
-        bend = self._normal_part(adjoint(x) @ egrad)
-        return egrad - x @ bend, bend
+        weingarten = self._normal_part(adjoint(x) @ egrad)
+        return egrad - x @ weingarten, weingarten
 
     def _project(self, x: Array, a: Array) -> Array:
         return self._gradient(x, a)[0]
 
-    def _hessian(self, x: Array, bend: Array, ehess: Array, v: Array) -> Array:
-        return self._project(x, ehess - v @ bend)
+    def _hessian(self, x: Array, weingarten: Array, ehess: Array, v: Array) -> Array:
+        return self._project(x, ehess - v @ weingarten)
 
     def _defect(self, x: Array) -> Array:
         return np.sqrt(measured(x).error / self.shape[1])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.arrays import Array, epsilon
-from ...compiler import fused, while_loop
+from ...compiler import jit, while_loop
 from ...linalg.basics import (
     adjoint,
     eye_like,
@@ -24,7 +24,7 @@ from ...linalg.basics import (
     skew_part,
 )
 from ...linalg.decompositions.polar_factors import polar_factor, polish
-from ...linalg.functions.series import exponential, has_turns_left
+from ...linalg.functions.series import exponential, has_passes_left
 
 _MOST_SHOTS = 200
 _LONGEST_TRANSPORT = 1000
@@ -56,7 +56,7 @@ def exp(x: Array, v: Array) -> Array:
     return polish(x @ first + v @ second)
 
 
-@fused
+@jit
 def _thin_flow(a: Array, g: Array) -> tuple[Array, Array]:
     """The coefficients of x and v. The blocks are balanced by the length of v."""
     k, length = a.shape[-1], np.maximum(root_bound(g), 1)
@@ -110,7 +110,7 @@ class _Shot(NamedTuple):
     count: Array
 
 
-@fused
+@jit
 def _shoot(x: Array, chord: Array) -> Array:
     """Shooting (Zimmermann and Hüper, SIAM J. Matrix Anal. Appl. 43, 2022), with Anderson mixing.
 
@@ -162,7 +162,7 @@ def transport(x: Array, direction: Array, w: Array) -> Array:
     return w + reduction.matrix(_carry(start, v, before) - before)
 
 
-@fused
+@jit
 def _carry(x: Array, v: Array, w: Array) -> Array:
     """In the frame that moves with the geodesic, the transport equation has constant coefficients.
 
@@ -171,7 +171,7 @@ def _carry(x: Array, v: Array, w: Array) -> Array:
     length = root_bound(gram(v))
     pieces = nan_unless(length < _LONGEST_TRANSPORT, np.floor(length) + 1)
     step = scaled(1 / pieces, v)
-    w = while_loop(has_turns_left, _piece, (w, pieces), x, step, skew_part(adjoint(x) @ step))[0]
+    w = while_loop(has_passes_left, _piece, (w, pieces), x, step, skew_part(adjoint(x) @ step))[0]
     left, right = _flows(x, v)
     return left @ nan_unless(pieces > 0, w) @ right
 

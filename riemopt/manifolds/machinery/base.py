@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from ..._core.arrays import Array, Shape, check_choice, epsilon, whole_number
-from ..._core.specs import Slot
+from ..._core.specs import ArraySpec
 from ..._core.trees import Tree
 from ...linalg import basics
 from . import batching
@@ -124,16 +124,16 @@ class Manifold(abc.ABC):
         return 2 if self.field == "complex" else 1
 
     @property
-    def _point_slots(self) -> Tree:
-        return Slot(self.shape, self.field)
+    def _point_specs(self) -> Tree:
+        return ArraySpec(self.shape, self.field)
 
     @property
-    def _tangent_slots(self) -> Tree:
-        return self._point_slots
+    def _tangent_specs(self) -> Tree:
+        return self._point_specs
 
     @property
-    def _ambient_slots(self) -> Tree:
-        return self._point_slots
+    def _ambient_specs(self) -> Tree:
+        return self._point_specs
 
     def _for_one_kernel(self) -> "Manifold":
         """The same manifold, with the formulas that suit a solve that is a single kernel."""
@@ -157,11 +157,11 @@ class Manifold(abc.ABC):
     def _project(self, x: Array, a: Array) -> Array: ...
 
     @abc.abstractmethod
-    def _hessian(self, x: Array, bend: Array, ehess: Array, v: Array) -> Array:
-        """The Riemannian Hessian along v, from the Euclidean one and `_gradient`'s `bend`."""
+    def _hessian(self, x: Array, weingarten: Array, ehess: Array, v: Array) -> Array:
+        """The Riemannian Hessian along v, from the Euclidean one and `_gradient`'s `weingarten`."""
 
     def _gradient(self, x: Array, egrad: Array) -> tuple[Array, Array]:
-        """The Riemannian gradient, and the `bend`: what `_hessian` needs to know of `egrad`."""
+        """The Riemannian gradient, and the `weingarten`: what `_hessian` needs to know of `egrad`."""
         return self._project(x, egrad), egrad
 
     def _lower(self, x: Array, v: Array) -> Array:
@@ -208,7 +208,7 @@ class Manifold(abc.ABC):
         """A linear map from all arrays of a tangent vector's shape onto the tangent space."""
         return self._gradient(x, a)[0]
 
-    def _room(self, x: Array) -> Array | float:
+    def _boundary_distance(self, x: Array) -> Array | float:
         """At most the distance from x to where the manifold ends."""
         return math.inf
 

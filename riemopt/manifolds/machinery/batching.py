@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._core import specs as slots
+from ..._core import specs
 from ..._core.arrays import (
     CPU,
     Array,
@@ -21,53 +21,53 @@ from ..._core.arrays import (
 )
 from ..._core.chunks import in_chunks, members_in_cache
 from ..._core.trees import Tree, leaves, map_arrays, map_leaves
-from ...compiler import StandIn, compiling, fused
-from ...compiler.runtime import launch_cache as shortcuts
+from ...compiler import Tracer, compiling, jit
+from ...compiler.runtime import launch_cache
 from ...compiler.runtime.jit import wanted
 from . import traced
 
 
-def _slots_of(manifold: Any, name: str, value: Any) -> Tree:
+def _specs_of(manifold: Any, name: str, value: Any) -> Tree:
     """By the argument's name. An `a` that is projected may be a tangent vector already."""
     if name in ("x", "y"):
-        return manifold._point_slots
-    factored = manifold._is_factored and len(leaves(value)) > len(leaves(manifold._ambient_slots))
-    return manifold._ambient_slots if name == "a" and not factored else manifold._tangent_slots
+        return manifold._point_specs
+    factored = manifold._is_factored and len(leaves(value)) > len(leaves(manifold._ambient_specs))
+    return manifold._ambient_specs if name == "a" and not factored else manifold._tangent_specs
 
 
 def call(manifold: Any, formula: str, names: str, *given: Any) -> Tree:
     """Run a formula on arrays with any batch axes. `names` are theirs, with spaces between."""
-    key = shortcuts.layout((manifold, formula), given)
-    if key is not None and (result := shortcuts.repeat(key, given)) is not None:
+    key = launch_cache.layout((manifold, formula), given)
+    if key is not None and (result := launch_cache.repeat(key, given)) is not None:
         return result
-    forms = tuple(map(functools.partial(_slots_of, manifold), names.split(), given))
-    trees = tuple(map(functools.partial(slots.checked, manifold), forms, names.split(), given))
-    trees = slots.in_precision(forms, trees, slots.finest(trees))
+    forms = tuple(map(functools.partial(_specs_of, manifold), names.split(), given))
+    trees = tuple(map(functools.partial(specs.checked, manifold), forms, names.split(), given))
+    trees = specs.in_precision(forms, trees, specs.finest(trees))
     arrays = leaves(trees)
-    if any(isinstance(a, StandIn) for a in arrays):
+    if any(isinstance(a, Tracer) for a in arrays):
         return traced.call(manifold, formula, forms, trees)
     named = [(name, a) for name, tree in zip(names.split(), trees) for a in leaves(tree)]
     common_device(named)
     device = device_of(arrays[0])
     try:
-        batch = np.broadcast_shapes(*slots.batch_shapes(forms, trees))
+        batch = np.broadcast_shapes(*specs.batch_shapes(forms, trees))
     except ValueError:
         shapes = ", ".join(f"{name} has shape {a.shape}" for name, a in named)
         raise ValueError(f"{shapes}; expected batch axes that broadcast") from None
-    with working_on(device), shortcuts.compiling_if_frequent(key):
+    with working_on(device), launch_cache.compiling_if_frequent(key):
         flat = map_arrays(
             lambda a: a.reshape(math.prod(batch), *a.shape[len(batch) :]),
-            slots.broadcast(forms, trees, batch),
+            specs.broadcast(forms, trees, batch),
         )
         result = (_in_chunks if device == CPU else run_formula)(manifold, formula, *flat)
         result = map_arrays(lambda a: a.reshape(batch + a.shape[1:]), result)
         if key is not None and not any(isinstance(a, tuple) for a in (result, *given)):
             arguments = (manifold, formula, *flat)
-            shortcuts.remember(key, given, run_formula.__wrapped__, arguments, result.shape)  # type: ignore[attr-defined]
+            launch_cache.remember(key, given, run_formula.__wrapped__, arguments, result.shape)  # type: ignore[attr-defined]
         return result
 
 
-@fused
+@jit
 def run_formula(manifold: Any, name: str, *trees: Tree) -> Tree:
     return getattr(manifold, name)(*trees)
 
@@ -85,22 +85,22 @@ def random_point(manifold: Any, batch: Any, rng: Any, dtype: Any, device: str) -
         raise TypeError(
             f"dtype is {dtype}; expected {manifold.field} single or double precision for {manifold}"
         )
-    noise = gaussian(manifold._point_slots, axes, dtype, parse_device(device), rng)
+    noise = gaussian(manifold._point_specs, axes, dtype, parse_device(device), rng)
     return call(manifold, "_uniform_point", "x", noise)
 
 
 def random_tangent(manifold: Any, x: Any, rng: Any) -> Tree:
-    x = slots.checked(manifold, manifold._point_slots, "x", x)
-    batch = np.broadcast_shapes(*slots.batch_shapes(manifold._point_slots, x))
-    noise = gaussian(manifold._tangent_slots, batch, slots.finest(x), device_of(x), rng)
+    x = specs.checked(manifold, manifold._point_specs, "x", x)
+    batch = np.broadcast_shapes(*specs.batch_shapes(manifold._point_specs, x))
+    noise = gaussian(manifold._tangent_specs, batch, specs.finest(x), device_of(x), rng)
     return call(manifold, "_unit_tangent", "x v", x, noise)
 
 
 def gaussian(form: Tree, batch: Shape, dtype: np.dtype, device: int, rng: Any) -> Tree:
-    """Standard normal real and imaginary parts for these slots."""
+    """Standard normal real and imaginary parts for these specs."""
     generator = np.random.default_rng(rng)
     return map_leaves(
-        lambda slot: _gaussian(batch + slot.shape, slot.dtype_like(dtype), device, generator), form
+        lambda spec: _gaussian(batch + spec.shape, spec.dtype_like(dtype), device, generator), form
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.arrays import Array, as_floats, device_of, is_sparse, to_device, to_host
-from ...compiler import StandIn
+from ...compiler import Tracer
 
 
 def host_matrix(name: str, value: Any, field: str | None) -> tuple[np.ndarray, str]:
@@ -43,7 +43,7 @@ class FixedMatrix:
 
     def like(self, a: Array) -> Array:
         """On the device and in the dtype of `a`."""
-        if isinstance(a, StandIn):
+        if isinstance(a, Tracer):
             return a.trace.lift(self._entries.astype(a.dtype, copy=False))
         if (key := (device_of(a), a.dtype)) not in self._copies:
             self._copies[key] = to_device(self._entries.astype(a.dtype, copy=False)[None], key[0])

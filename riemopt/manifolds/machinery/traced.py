@@ -7,9 +7,9 @@ import numpy as np
 
 from ..._core.arrays import Array, real_dtype
 from ..._core.trees import Tree, leaves, map_arrays, rebuilt
-from ...compiler import StandIn, over_stacks, primitive
+from ...compiler import Tracer, over_stacks, primitive
 from ...compiler.passes.simplify import NORM
-from ...compiler.tracing.primitives import Spec
+from ...compiler.tracing.primitives import ResultSpec
 from ...compiler.tracing.tracer import trace_of
 from ...linalg.basics import scaled
 
@@ -19,12 +19,12 @@ _GIVE_POINTS = ("_nearest_point", "_retract", "_exp")
 def call(manifold: Any, formula: str, forms: tuple, trees: tuple) -> Tree:
     """Lengths are roots of their squares, which are smooth at 0 and often all that a cost needs."""
     trees = map_arrays(trace_of(leaves(trees)).lift, trees)
-    ranks = [len(slot.shape) for slot in leaves(forms)]
+    ranks = [len(spec.shape) for spec in leaves(forms)]
 
     def each(function: Callable[..., Tree]) -> Tree:
         return over_stacks(lambda *parts: function(*rebuilt(forms, parts)), ranks, *leaves(trees))
 
-    def squared_dist(x: Tree, y: Tree) -> StandIn:
+    def squared_dist(x: Tree, y: Tree) -> Tracer:
         if "_log" in manifold._smooth:
             return manifold._inner(x, *[manifold._log(x, y)] * 2)
         return _squared_dist(*leaves((x, y)), manifold=manifold)
@@ -37,8 +37,8 @@ def call(manifold: Any, formula: str, forms: tuple, trees: tuple) -> Tree:
     return each(lambda *own: _whole(manifold, formula, forms, own))
 
 
-def _result_slots(manifold: Any, formula: str) -> Tree:
-    return manifold._point_slots if formula in _GIVE_POINTS else manifold._tangent_slots
+def _result_specs(manifold: Any, formula: str) -> Tree:
+    return manifold._point_specs if formula in _GIVE_POINTS else manifold._tangent_specs
 
 
 def _whole(manifold: Any, formula: str, forms: tuple, trees: tuple) -> Tree:
@@ -46,13 +46,15 @@ def _whole(manifold: Any, formula: str, forms: tuple, trees: tuple) -> Tree:
     results = _map(*leaves(trees), manifold=manifold, formula=formula, forms=forms)
     if formula == "_contains":
         return results
-    return rebuilt(_result_slots(manifold, formula), leaves(results))
+    return rebuilt(_result_specs(manifold, formula), leaves(results))
 
 
-def _map_results(x: StandIn, *_: StandIn, manifold: Any, formula: str, forms: tuple) -> list[Spec]:
+def _map_results(
+    x: Tracer, *_: Tracer, manifold: Any, formula: str, forms: tuple
+) -> list[ResultSpec]:
     if formula == "_contains":
         return [((), np.dtype(bool))]
-    return [(s.shape, s.dtype_like(x.dtype)) for s in leaves(_result_slots(manifold, formula))]
+    return [(s.shape, s.dtype_like(x.dtype)) for s in leaves(_result_specs(manifold, formula))]
 
 
 @primitive(_map_results)
@@ -67,12 +69,12 @@ def _map_reverse(*_: object, manifold: Any, formula: str, forms: tuple) -> Array
 
 @primitive(lambda x, *_, manifold: [((), real_dtype(x.dtype))])
 def _squared_dist(*parts: Array, manifold: Any) -> Array:
-    return manifold._dist(*rebuilt((manifold._point_slots,) * 2, parts)) ** 2
+    return manifold._dist(*rebuilt((manifold._point_specs,) * 2, parts)) ** 2
 
 
 @_squared_dist.reversed_by
 def _squared_dist_reverse(i: int, g: list, _: tuple, *parts: Array, manifold: Any) -> Array:
-    forms, (end, part) = (manifold._point_slots,) * 2, divmod(i, len(parts) // 2)
+    forms, (end, part) = (manifold._point_specs,) * 2, divmod(i, len(parts) // 2)
     ends = rebuilt(forms, parts)[:: -1 if end else 1]
     gradient = manifold._lower(ends[0], _whole(manifold, "_log", forms, ends))
     return scaled(-2 * g[0], leaves(gradient)[part])

@@ -30,8 +30,8 @@ def inner(x: Array, u: Array, v: Array) -> Array:
 
 
 def gradient(x: Array, egrad: Array) -> tuple[Array, Array]:
-    bend = hermitian_part(egrad) @ x
-    return hermitian_part(x @ bend), bend
+    weingarten = hermitian_part(egrad) @ x
+    return hermitian_part(x @ weingarten), weingarten
 
 
 def lower(x: Array, v: Array) -> Array:
@@ -47,8 +47,8 @@ def unwhiten(x: Array, a: Array) -> Array:
     return _congruent(cholesky_pair(x)[0], a)
 
 
-def hessian(x: Array, bend: Array, ehess: Array, v: Array) -> Array:
-    return hermitian_part(x @ (hermitian_part(ehess) @ x) + v @ bend)
+def hessian(x: Array, weingarten: Array, ehess: Array, v: Array) -> Array:
+    return hermitian_part(x @ (hermitian_part(ehess) @ x) + v @ weingarten)
 
 
 def retract(x: Array, v: Array) -> Array:

@@ -19,8 +19,8 @@ def inner(x: Array, u: Array, v: Array) -> Array:
 
 
 def gradient(x: Array, egrad: Array) -> tuple[Array, Array]:
-    bend = hermitian_part(egrad)
-    return 4 * hermitian_part(bend @ x), bend
+    weingarten = hermitian_part(egrad)
+    return 4 * hermitian_part(weingarten @ x), weingarten
 
 
 def lower(x: Array, v: Array) -> Array:
@@ -35,8 +35,8 @@ def unwhiten(x: Array, a: Array) -> Array:
     return 2 * hermitian_part(adjoint(cholesky_pair(x)[0]) @ a)
 
 
-def hessian(x: Array, bend: Array, ehess: Array, v: Array) -> Array:
-    return 4 * hermitian_part(hermitian_part(ehess) @ x + (x @ lyapunov(x, v)) @ bend)
+def hessian(x: Array, weingarten: Array, ehess: Array, v: Array) -> Array:
+    return 4 * hermitian_part(hermitian_part(ehess) @ x + (x @ lyapunov(x, v)) @ weingarten)
 
 
 def _stretch(x: Array, v: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.arrays import Array
-from ...compiler import fused
+from ...compiler import jit
 from ...linalg import basics
 from ...linalg.basics import adjoint, hermitian_part, norm, safe_size, scaled, with_eigenvalues
 from ...linalg.decompositions.eigen import eigh
@@ -27,7 +27,7 @@ class _Chart(NamedTuple):
     def logs(self) -> Array:
         return np.log(np.where(self.values > 0, self.values, np.nan))
 
-    @fused
+    @jit
     def scaled_by(self, a: Array, power: int) -> Array:
         """That derivative, to this power, applied to a."""
         logs = self.logs
@@ -39,7 +39,7 @@ class _Chart(NamedTuple):
             turned = turned * slopes if power > 0 else turned / slopes
         return hermitian_part(self.basis @ turned @ adjoint(self.basis))
 
-    @fused
+    @jit
     def log(self) -> Array:
         return hermitian_part(with_eigenvalues(self.basis, self.logs))
 
@@ -68,14 +68,14 @@ def unwhiten(x: Array, a: Array) -> Array:
     return _chart(x).scaled_by(a, 1)
 
 
-def hessian(x: Array, bend: Array, ehess: Array, v: Array) -> Array:
+def hessian(x: Array, weingarten: Array, ehess: Array, v: Array) -> Array:
     """The second derivative of exp is in the corner of the exponential of a block matrix."""
     chart, n = _chart(x), x.shape[-1]
     log, step, zero = chart.log(), chart.scaled_by(v, -1), np.zeros_like(x)
-    first, second = safe_size(step), safe_size(bend)
+    first, second = safe_size(step), safe_size(weingarten)
     rows = [
         (log, scaled(1 / first, step), zero),
-        (zero, log, scaled(1 / second, bend)),
+        (zero, log, scaled(1 / second, weingarten)),
         (zero, zero, log),
     ]
     blocks = np.concatenate([np.concatenate(row, axis=-1) for row in rows], axis=-2)
@@ -83,7 +83,7 @@ def hessian(x: Array, bend: Array, ehess: Array, v: Array) -> Array:
     return chart.scaled_by(ehess, 2) + chart.scaled_by(corner, 1)
 
 
-@fused
+@jit
 def _moved(chart: _Chart, v: Array) -> Array:
     return hermitian_part(exponential(chart.log() + chart.scaled_by(v, -1), math.inf))
 
@@ -92,7 +92,7 @@ def exp(x: Array, v: Array) -> Array:
     return _moved(_chart(x), v)
 
 
-@fused
+@jit
 def _heading(chart: _Chart, y: Array) -> Array:
     return chart.scaled_by(definite_log(y) - chart.log(), 1)
 

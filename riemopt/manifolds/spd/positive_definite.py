@@ -72,7 +72,7 @@ class PositiveDefinite(Curved):
     def _length(self, x: Array) -> Array | float:
         return np.sqrt(trace(x).real) if self.metric == "bures" else 1.0
 
-    def _room(self, x: Array) -> Array | float:
+    def _boundary_distance(self, x: Array) -> Array | float:
         return 1 / norm(cholesky_pair(x)[1]) if self.metric == "bures" else math.inf
 
     def _defect(self, x: Array) -> Array:
@@ -140,11 +140,11 @@ class SpecialPositiveDefinite(PositiveDefinite):
         return hermitian_part(a) - scaled(affine_metric.inner(x, x, a) / self.n, x)
 
     def _gradient(self, x: Array, egrad: Array) -> tuple[Array, Array]:
-        grad, bend = affine_metric.gradient(x, egrad)
-        return grad - scaled(inner(x, egrad) / self.n, x), bend
+        grad, weingarten = affine_metric.gradient(x, egrad)
+        return grad - scaled(inner(x, egrad) / self.n, x), weingarten
 
-    def _hessian(self, x: Array, bend: Array, ehess: Array, v: Array) -> Array:
-        return self._project(x, affine_metric.hessian(x, bend, ehess, v))
+    def _hessian(self, x: Array, weingarten: Array, ehess: Array, v: Array) -> Array:
+        return self._project(x, affine_metric.hessian(x, weingarten, ehess, v))
 
     def _unwhiten(self, x: Array, a: Array) -> Array:
         return self._project(x, affine_metric.unwhiten(x, a))

@@ -58,14 +58,14 @@ class UnitVectors(Manifold):
         return self._repair(x + v)
 
     def _gradient(self, x: Array, egrad: Array) -> tuple[Array, Array]:
-        bend = self._dots(x, egrad)
-        return egrad - bend * x, bend
+        weingarten = self._dots(x, egrad)
+        return egrad - weingarten * x, weingarten
 
     def _project(self, x: Array, a: Array) -> Array:
         return self._gradient(x, a)[0]
 
-    def _hessian(self, x: Array, bend: Array, ehess: Array, v: Array) -> Array:
-        return self._project(x, ehess - bend * v)
+    def _hessian(self, x: Array, weingarten: Array, ehess: Array, v: Array) -> Array:
+        return self._project(x, ehess - weingarten * v)
 
     def _inverse_retract(self, x: Array, y: Array) -> Array:
         cosines = self._dots(x, y)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.arrays import Array, tiny
-from ...compiler import fused
+from ...compiler import jit
 from ...linalg.basics import scaled
 from ...manifolds import Manifold
 from ...objective.programs import HessianSource, Objective
@@ -30,7 +30,7 @@ def evaluate(objective: Objective, x: Array) -> Evaluated:
     return Evaluated(x, cost, egrad, objective.precondition(x, grad))
 
 
-@fused
+@jit
 def _gradient(manifold: Manifold, x: Array, egrad: Array) -> Array:
     return manifold._gradient(x, egrad)[0]
 
@@ -43,7 +43,7 @@ def unit_for(manifold: Manifold, x: Array, egrad: Array) -> Array:
 
 def point_from(manifold: Manifold, evaluated: Evaluated, unit: Array, second_order: bool) -> Point:
     x, cost, egrad, preconditioned = evaluated
-    grad, bend = manifold._gradient(x, egrad)
+    grad, weingarten = manifold._gradient(x, egrad)
     grad = scaled(unit, grad)
     square = manifold._inner(x, grad, grad)
     return Point(
@@ -52,7 +52,7 @@ def point_from(manifold: Manifold, evaluated: Evaluated, unit: Array, second_ord
         grad,
         square,
         np.sqrt(square) / unit,
-        bend if second_order else None,
+        weingarten if second_order else None,
         None if preconditioned is None else manifold._project(x, preconditioned),
     )
 

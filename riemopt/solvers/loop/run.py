@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._core.arrays import Array, epsilon
 from ..._core.trees import map_leaves
-from ...compiler import Probe, fused, when, while_loop
+from ...compiler import ExternalCall, jit, when, while_loop
 from ...linalg.basics import largest
 from ...manifolds import Manifold
 from ...objective.programs import HessianSource, Objective
@@ -13,7 +13,7 @@ from ..base import Proposal, Solver
 from ..stopping.candidates import after_review, examine
 from .evaluation import Evaluated, evaluate, plus_points, plus_products, point_from, unit_for
 from .history import Log
-from .state import DUE, FRESH, OFF_MANIFOLD, RUNNING, STUCK, Gauge, Limits, Records, State
+from .state import DUE, FRESH, OFF_MANIFOLD, RUNNING, STUCK, Limits, Records, Scales, State
 
 _SINGLE_PRECISION_DEFECT = 1e-5
 """A start may have been rounded to single precision, whatever its dtype is now."""
@@ -29,20 +29,24 @@ def advance(state: State, solver: Solver, objective: Objective, limits: Limits, 
 def blank_state(solver: Solver, manifold: Manifold, dtype: np.dtype, preconditioned: bool) -> State:
     """One fresh member on the host, whose every entry but the status is a placeholder."""
     x, v = (
-        map_leaves(lambda slot: np.zeros((1, *slot.shape), slot.dtype_like(dtype)), slots)
-        for slots in (manifold._point_slots, manifold._tangent_slots)
+        map_leaves(lambda spec: np.zeros((1, *spec.shape), spec.dtype_like(dtype)), specs)
+        for specs in (manifold._point_specs, manifold._tangent_specs)
     )
     cost, count = largest(x), np.zeros(1, np.int32)
     evaluated = Evaluated(x, cost, v, v if preconditioned else None)
     point = point_from(manifold, evaluated, cost, solver.second_order)
-    gauge, records = _blank_gauge(cost, count, count != 0), Records(cost, cost, count, cost)
+    scales, records = _blank_scales(cost, count, count != 0), Records(cost, cost, count, cost)
     counts = Evaluations(count, count, count)
-    return State(point, gauge, records, count + FRESH, count, counts, solver.start(manifold, point))
+    return State(
+        point, scales, records, count + FRESH, count, counts, solver.start(manifold, point)
+    )
 
 
-def _blank_gauge(unit: Array, iterations: Array, depends_on_basis: Array) -> Gauge:
+def _blank_scales(unit: Array, iterations: Array, depends_on_basis: Array) -> Scales:
     zero = np.zeros_like(unit)
-    return Gauge(unit, zero, zero, zero, zero, zero, zero, iterations, iterations, depends_on_basis)
+    return Scales(
+        unit, zero, zero, zero, zero, zero, zero, iterations, iterations, depends_on_basis
+    )
 
 
 def _is_stepping(state: State, limits: Limits, *_: object) -> Array:
@@ -57,14 +61,14 @@ def _is_unfinished(state: State, limits: Limits, *_: object) -> Array:
     return _unfinished(state.status, state.iterations, limits.until)
 
 
-@fused
+@jit
 def _unfinished(status: Array, iterations: Array, until: Array) -> Array:
     return (status > OFF_MANIFOLD) & (status < np.where(iterations < until, 0, RUNNING))
 
 
 def _pass(state: State, limits: Limits, solver: Solver, objective: Objective, log: Log) -> State:
     manifold, source = objective.manifold, objective.hessian_source
-    probe = Probe(_plan, _try, (solver, objective))
+    external = ExternalCall(_plan, _try, (solver, objective))
     # No name holds the readied state, so the loop can free it.
     return while_loop(
         _is_stepping,
@@ -75,7 +79,7 @@ def _pass(state: State, limits: Limits, solver: Solver, objective: Objective, lo
         manifold,
         source,
         log,
-        probe=probe,
+        external=external,
         timed=True,
         interruptible=True,
     )
@@ -88,18 +92,18 @@ def _readied(state: State, limits: Limits, solver: Solver, objective: Objective,
 
 def _begin(state: State, limits: Limits, solver: Solver, objective: Objective, log: Log) -> State:
     x, off = _admitted(objective.manifold, state.point.x)
-    past = (state.iterations, state.evaluations, state.records.first, state.gauge.depends_on_basis)
+    past = (state.iterations, state.evaluations, state.records.first, state.scales.depends_on_basis)
     return _first_state(limits, solver, objective.manifold, log, past, off, evaluate(objective, x))
 
 
-@fused
+@jit
 def _admitted(manifold: Manifold, x: Array) -> tuple[Array, Array]:
     """The start without its rounding errors, and whether it is finite but off the manifold."""
     near = manifold._defect(x) <= max(epsilon(x) ** 0.5, _SINGLE_PRECISION_DEFECT)
     return manifold._repair(x), ~near & np.isfinite(largest(x))
 
 
-@fused
+@jit
 def _first_state(
     limits: Limits,
     solver: Solver,
@@ -118,7 +122,7 @@ def _first_state(
     first = np.where(iterations > 0, first, point.cost)
     state = State(
         point,
-        _blank_gauge(unit, iterations, depends_on_basis),
+        _blank_scales(unit, iterations, depends_on_basis),
         Records(point.cost, point.grad_norm, 0 * iterations, first),
         np.where(off, OFF_MANIFOLD, np.where(finite, status, Status.NONFINITE.value)),
         iterations,
@@ -149,7 +153,7 @@ def _step(
     tried: tuple[Proposal, Evaluated],
 ) -> State:
     (_x, notes, products), evaluated = tried
-    trial = point_from(manifold, evaluated, state.gauge.unit, solver.second_order)
+    trial = point_from(manifold, evaluated, state.scales.unit, solver.second_order)
     review = solver.review(manifold, state, trial, notes)
     counts = plus_points(state.evaluations)
     if products is not None:

@@ -35,7 +35,7 @@ class Point(NamedTuple):
     """The squared norm of `grad`."""
     grad_norm: Array
     """Not scaled."""
-    bend: Array | None
+    weingarten: Array | None
     """What the manifold needs for Hessian products, if the solver takes any."""
     preconditioned: Array | None
     """The preconditioner applied to the gradient that is not scaled, if there is one."""
@@ -46,7 +46,7 @@ class Point(NamedTuple):
         return self.grad if self.preconditioned is None else self.preconditioned
 
 
-class Gauge(NamedTuple):
+class Scales(NamedTuple):
     """The problem's scales, as last measured."""
 
     unit: Array
@@ -56,7 +56,7 @@ class Gauge(NamedTuple):
     """A bound on the rounding error of the gradient's norm. Scaled."""
     size: Array
     """‖x‖."""
-    alarm: Array
+    recheck_threshold: Array
     """The gradient norm at which to measure again. Not scaled."""
     cost_terms: Array
     """The manifold's `_cost_rounding`. Scaled."""
@@ -83,7 +83,7 @@ class Records(NamedTuple):
 
 class State(NamedTuple):
     point: Point
-    gauge: Gauge
+    scales: Scales
     records: Records
     status: Array
     iterations: Array
@@ -115,11 +115,11 @@ class Limits(NamedTuple):
 
 def cost_noise(state: State) -> Array:
     """A bound on the rounding error of a cost difference, from the cost's size and x's. Scaled."""
-    cost, gauge = state.point.cost, state.gauge
-    return 16 * epsilon(cost) * abs(cost) * gauge.unit + 2 * gauge.floor * gauge.size
+    cost, scales = state.point.cost, state.scales
+    return 16 * epsilon(cost) * abs(cost) * scales.unit + 2 * scales.floor * scales.size
 
 
 def is_admissible(state: State, trial: Point, noise: Array) -> Array:
     """Whether a trial is finite, and within rounding of the lowest cost so far or below it."""
-    rise = (trial.cost - state.records.lowest) * state.gauge.unit
+    rise = (trial.cost - state.records.lowest) * state.scales.unit
     return (rise <= noise) & np.isfinite(rise + trial.square)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.arrays import Array, epsilon, tiny
-from ...compiler import fused, when
+from ...compiler import jit, when
 from ...linalg.basics import scaled
 from ...manifolds import Manifold
 from ...objective.hessian import Hessian, Nearby
@@ -52,12 +52,12 @@ _ILL_CONDITIONED = 1e5
 
 def after_review(state: State, review: Review, limits: Limits) -> State:
     """The state after a trial, with a new status for the members that need one."""
-    point, (lowest, best, idle, first), gauge = review.point, state.records, state.gauge
-    fell = ((lowest - point.cost) * gauge.unit > cost_noise(state)) | (point.grad_norm < best)
+    point, (lowest, best, idle, first), scales = review.point, state.records, state.scales
+    fell = ((lowest - point.cost) * scales.unit > cost_noise(state)) | (point.grad_norm < best)
     idle = np.where(fell, 0, idle + review.counted)
     iterations = state.iterations + review.counted
-    due = (point.grad_norm < gauge.alarm) | (iterations >= limits.max_iterations)
-    due = due | ((idle >= PATIENCE) & (point.grad_norm * gauge.unit <= gauge.floor))
+    due = (point.grad_norm < scales.recheck_threshold) | (iterations >= limits.max_iterations)
+    due = due | ((idle >= PATIENCE) & (point.grad_norm * scales.unit <= scales.floor))
     stuck = review.stuck | ((idle >= MOST_IDLE) & limits.has_rtol)
     status = np.where(stuck, STUCK, np.where(due, DUE, state.status))
     met = DUE if limits.escapes_saddles else Status.CONVERGED.value
@@ -73,7 +73,7 @@ def after_review(state: State, review: Review, limits: Limits) -> State:
 
 def examine(state: State, solver: Solver, objective: Objective, limits: Limits) -> State:
     """Measure the scales at the present point, and give a final status or go on."""
-    hessian = Hessian.at(objective.manifold, "differences", state.point, state.gauge.unit)
+    hessian = Hessian.at(objective.manifold, "differences", state.point, state.scales.unit)
     near = _near(hessian)
     state = _measured(state, solver, hessian, limits, near, objective.egrad(near.x))
     if not limits.checks_curvature:
@@ -86,17 +86,17 @@ def _unit_noise(hessian: Hessian, like: Array) -> Array:
     return scaled(1 / np.maximum(np.sqrt(hessian.inner(v, v)), tiny(v)), v)
 
 
-@fused
+@jit
 def _near(hessian: Hessian) -> Any:
     return hessian.question(_unit_noise(hessian, hessian.grad))
 
 
-@fused
+@jit
 def _measured(
     state: State, solver: Solver, hessian: Hessian, limits: Limits, near: Nearby, egrad: Array
 ) -> State:
-    """With a new gauge. Candidates whose curvature is still to be checked stay `DUE`."""
-    manifold, point, gauge, unit = hessian.manifold, state.point, state.gauge, state.gauge.unit
+    """With a new scales. Candidates whose curvature is still to be checked stay `DUE`."""
+    manifold, point, scales, unit = hessian.manifold, state.point, state.scales, state.scales.unit
     curvature = manifold._norm(point.x, scaled(unit, hessian.product(near, egrad)))
     egrad, size = scaled(unit, egrad), manifold._size(point.x)
     terms = manifold._gradient_size(point.x, egrad) + curvature * size
@@ -111,7 +111,7 @@ def _measured(
     goal = np.maximum(goal, 0.1 * floor) if limits.has_rtol else goal
     idle = np.where(stuck, MOST_IDLE, state.records.idle)  # so that it is not sent back for ever
     spent = (idle >= PATIENCE) & (norm <= floor)
-    shrunk = (terms < _RESCALE_BELOW) & (terms > 0) & (state.iterations > gauge.since)
+    shrunk = (terms < _RESCALE_BELOW) & (terms > 0) & (state.iterations > scales.since)
     refines = limits.has_rtol or solver.is_refined
     status = np.full_like(state.status, RUNNING)
     for condition, code in (  # later ones take precedence
@@ -125,32 +125,34 @@ def _measured(
         status = np.where(condition, code, status)
 
     # Far below where they were measured, the scales are stale even if no tolerance is near.
-    alarm = np.maximum(goal, np.where(norm > floor, np.where(known, floor, 1e-3 * norm), 0))
-    gauge = gauge._replace(
+    recheck_threshold = np.maximum(
+        goal, np.where(norm > floor, np.where(known, floor, 1e-3 * norm), 0)
+    )
+    scales = scales._replace(
         curvature=curvature,
         floor=floor,
         size=size,
-        alarm=alarm / unit,
+        recheck_threshold=recheck_threshold / unit,
         cost_terms=manifold._cost_rounding(point.x, egrad) + 0 * size,
-        depends_on_basis=gauge.depends_on_basis | skewed,
+        depends_on_basis=scales.depends_on_basis | skewed,
     )
     counts, records = plus_gradient(state.evaluations), state.records._replace(idle=idle)
-    return state._replace(gauge=gauge, records=records, status=status, evaluations=counts)
+    return state._replace(scales=scales, records=records, status=status, evaluations=counts)
 
 
 def _confirmed(state: State, objective: Objective, limits: Limits) -> State:
     if not objective.manifold.dim:
         return state._replace(status=np.full_like(state.status, Status.CONVERGED.value))
-    state = when(state.iterations >= state.gauge.expiry, _with_inverse_norm, state, objective)
+    state = when(state.iterations >= state.scales.expiry, _with_inverse_norm, state, objective)
     return _verdict(state, objective.manifold, limits)
 
 
 def _with_inverse_norm(state: State, objective: Objective) -> State:
     """It is infinite unless the Hessian is positive definite and fairly well conditioned."""
     manifold, source, point = objective.manifold, objective.hessian_source, state.point
-    counts, unit = state.evaluations, state.gauge.unit
-    if point.bend is None and source == "ehess":
-        point = point._replace(bend=_bend(manifold, point.x, objective.egrad(point.x)))
+    counts, unit = state.evaluations, state.scales.unit
+    if point.weingarten is None and source == "ehess":
+        point = point._replace(weingarten=_weingarten(manifold, point.x, objective.egrad(point.x)))
         counts = plus_gradient(counts)
     hessian = Hessian.at(manifold, source, point, unit)
     g, goal = _noise_problem(hessian, state)
@@ -161,68 +163,69 @@ def _with_inverse_norm(state: State, objective: Objective) -> State:
     return _noted(state._replace(evaluations=counts), source, tally)
 
 
-@fused
-def _bend(manifold: Manifold, x: Array, egrad: Array) -> tuple:
+@jit
+def _weingarten(manifold: Manifold, x: Array, egrad: Array) -> tuple:
     return manifold._gradient(x, egrad)[1]
 
 
-@fused
+@jit
 def _noise_problem(hessian: Hessian, state: State) -> tuple[Array, Goal]:
-    radius = _ILL_CONDITIONED / math.sqrt(hessian.manifold.dim) / state.gauge.curvature
+    radius = _ILL_CONDITIONED / math.sqrt(hessian.manifold.dim) / state.scales.curvature
     allowed = np.maximum(_ALLOWED_SHARE * spent_evaluations(state), _ALLOWED_PRODUCTS)
     goal = noise_goal(hessian.manifold, radius, allowed, None)
     return _unit_noise(hessian, state.point.grad), goal
 
 
-@fused
+@jit
 def _noted(state: State, source: HessianSource, tally: Tally) -> State:
     assert tally.ritz
     bound = np.where(tally.solved, tally.ritz.inverse_norm, math.inf)
     return state._replace(
-        gauge=state.gauge._replace(inverse_norm=bound, expiry=state.iterations + 2),
+        scales=state.scales._replace(inverse_norm=bound, expiry=state.iterations + 2),
         evaluations=plus_products(state.evaluations, source, tally.products),
     )
 
 
-@fused
+@jit
 def _verdict(state: State, manifold: Manifold, limits: Limits) -> State:
     """Judge a candidate by bounds on its Newton step, and on the decrease that the step gives."""
-    point, gauge = state.point, state.gauge
-    norm, length, bound = np.sqrt(point.square), manifold._length(point.x), gauge.inverse_norm
+    point, scales = state.point, state.scales
+    norm, length, bound = np.sqrt(point.square), manifold._length(point.x), scales.inverse_norm
     slope, distance, compliance = point.square, bound * norm, bound
     if point.preconditioned is not None:
         slope = abs(manifold._inner(point.x, point.grad, point.preconditioned))
         distance = bound * manifold._norm(point.x, point.preconditioned)
-        compliance = np.where(norm > 0, distance / norm, 1 / gauge.curvature)
-    size = gauge.size / np.sqrt(compliance)
-    rounding = certain_rounding(point.cost * gauge.unit, gauge.cost_terms, size)
+        compliance = np.where(norm > 0, distance / norm, 1 / scales.curvature)
+    size = scales.size / np.sqrt(compliance)
+    rounding = certain_rounding(point.cost * scales.unit, scales.cost_terms, size)
 
     # The factor by which the gradient still has to fall.
     excess = np.sqrt(0.5 * bound * slope / rounding)
     if not limits.is_default:
-        excess = np.minimum(excess, distance / (limits.rtol * gauge.size))
+        excess = np.minimum(excess, distance / (limits.rtol * scales.size))
     excess = np.where(norm > 0, np.maximum(excess, distance / (limits.rtol * length)), 0)
-    condition = compliance * gauge.curvature
+    condition = compliance * scales.curvature
     drift = condition * distance / (_STEADY * length)
-    spent = (state.records.idle >= PATIENCE) | (norm <= 0.1 * gauge.floor)
-    lost = (norm <= gauge.floor) & (spent | (excess < 10)) & (condition <= _WELL_CONDITIONED)
+    spent = (state.records.idle >= PATIENCE) | (norm <= 0.1 * scales.floor)
+    lost = (norm <= scales.floor) & (spent | (excess < 10)) & (condition <= _WELL_CONDITIONED)
     excess = np.maximum(excess, drift) if limits.is_default else excess
     met = point.grad_norm <= limits.gtol
     if limits.has_rtol:
         met = met | (excess <= 1) | (lost & limits.is_default)
 
-    floor = np.where(condition <= _WELL_CONDITIONED, 0.1 * gauge.floor, gauge.floor)
+    floor = np.where(condition <= _WELL_CONDITIONED, 0.1 * scales.floor, scales.floor)
     within_reach = (norm > floor) & (state.records.idle < PATIENCE) & limits.has_rtol
     goes_on = within_reach & (state.iterations < limits.max_iterations) & np.isfinite(excess)
     status = np.where(goes_on, RUNNING, 0 * state.status + HANDED_OVER)
-    alarm = np.maximum(0.5 * norm / excess, np.minimum(gauge.floor, 0.5 * norm))
-    gauge = gauge._replace(
-        alarm=alarm / gauge.unit, expiry=np.where(drift < 1, limits.max_iterations, gauge.expiry)
+    recheck_threshold = np.maximum(0.5 * norm / excess, np.minimum(scales.floor, 0.5 * norm))
+    scales = scales._replace(
+        recheck_threshold=recheck_threshold / scales.unit,
+        expiry=np.where(drift < 1, limits.max_iterations, scales.expiry),
     )
     flat = (
-        gauge.curvature * np.maximum(length, gauge.size) ** 2
-        < _FLATTENED * (state.records.first - point.cost) * gauge.unit
+        scales.curvature * np.maximum(length, scales.size) ** 2
+        < _FLATTENED * (state.records.first - point.cost) * scales.unit
     )
     done = np.where(flat & limits.escapes_saddles, HANDED_OVER, 0 * status + Status.CONVERGED.value)
     status = np.where(met & np.isfinite(bound + rounding), done, status)
-    return state._replace(gauge=gauge, status=status)
+    return state._replace(scales=scales, status=status)

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..._core.arrays import Array, epsilon, tiny
 from ..._core.trees import Tree, map_leaves, spread
-from ...compiler import fused, while_loop
+from ...compiler import jit, while_loop
 from ...linalg.basics import inner, largest, norm, scaled
 from ...objective.hessian import Hessian, times
 from ...objective.programs import Objective
@@ -74,12 +74,12 @@ class Equilibrated(NamedTuple):
         return _as_step(self, objective.precondition(self.hessian.x, _as_gradient(self, a)))
 
 
-@fused
+@jit
 def _as_gradient(model: Equilibrated, a: Tree) -> Tree:
     return model.as_gradient(a)
 
 
-@fused
+@jit
 def _as_step(model: Equilibrated, v: Tree) -> Tree:
     manifold, x = model.hessian.manifold, model.hessian.x
     return map_leaves(np.divide, manifold._whiten(x, manifold._project(x, v)), model.scales)
@@ -125,7 +125,7 @@ def _sweep(sweep: Sweep, hessian: Hessian, objective: Objective, around: Surroun
     return _rescaled(sweep, model, rows, around)
 
 
-@fused
+@jit
 def _blank_rows(hessian: Hessian, scales: Tree, around: Surroundings) -> tuple:
     extent = np.maximum(norm(map_leaves(np.divide, around.rounding, scales)), _root(around))
     start = (map_leaves(np.zeros_like, scales), np.zeros_like(extent))
@@ -147,12 +147,12 @@ def _with_product(
     return _widest(state, model, z, times(model, objective, z), around.normal_curvature)
 
 
-@fused
+@jit
 def _draw(like: Tree, draw: Array) -> Tree:
     return reshuffled(noise(like), draw)
 
 
-@fused
+@jit
 def _widest(state: tuple, model: Equilibrated, z: Tree, product: Tree, curvature: Array) -> tuple:
     (rows, draw), (manifold, _, x, *_), scales = state, model.hessian, model.scales
     normal = map_leaves(
@@ -167,7 +167,7 @@ def _clear_difference(a: Array, b: Array) -> Array:
     return np.where(abs(a - b) > 8 * epsilon(a) * abs(a), a - b, 0)
 
 
-@fused
+@jit
 def _rescaled(sweep: Sweep, model: Equilibrated, rows: Tree, around: Surroundings) -> Sweep:
     """An unknown that has a slope but no curvature gets the scale at which it changes the cost."""
     g = model.gradient(around.grad)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._core.arrays import Array, epsilon, real_dtype
 from ..._core.trees import Tree, map_leaves
-from ...compiler import fused
+from ...compiler import jit
 from ...linalg.basics import norm, scaled
 from ...manifolds import Manifold
 from ...objective.hessian import Hessian
@@ -59,7 +59,7 @@ def local_model(
     return _assembled(point, hessian, sweep, around, terms, fall), sweep.products
 
 
-@fused
+@jit
 def _at(manifold: Manifold, source: HessianSource, x: Tree, cost: Array, egrad: Tree) -> tuple:
     unit = unit_for(manifold, x, egrad)
     point = _tangent_point(manifold, Evaluated(x, cost, egrad), unit, True)
@@ -68,16 +68,18 @@ def _at(manifold: Manifold, source: HessianSource, x: Tree, cost: Array, egrad: 
     normal = COST_ULPS * epsilon(x) * (abs(cost) + cost_terms) / manifold._length(x) ** 2
     around = Surroundings(cost, scaled(1 / unit, point.grad), manifold._rounding(x), normal)
     hessian = Hessian.at(manifold, source, point, unit)
-    return point._replace(bend=None), hessian, around, (cost_terms, gradient_terms)
+    return point._replace(weingarten=None), hessian, around, (cost_terms, gradient_terms)
 
 
-def _tangent_point(manifold: Manifold, evaluated: Evaluated, unit: Array, bends: bool) -> Point:
+def _tangent_point(
+    manifold: Manifold, evaluated: Evaluated, unit: Array, weingartens: bool
+) -> Point:
     """One projection leaves a normal part of eps times egrad, which large scales would magnify."""
-    point = point_from(manifold, evaluated, unit, bends)
+    point = point_from(manifold, evaluated, unit, weingartens)
     return point._replace(grad=manifold._project(point.x, point.grad))
 
 
-@fused
+@jit
 def _assembled(
     point: Point, hessian: Hessian, sweep: Sweep, around: Surroundings, terms: tuple, fall: Array
 ) -> LocalModel:
@@ -97,12 +99,12 @@ def tried(model: LocalModel, objective: Objective, step: Tree) -> Trial:
     return _trial(model, step, Evaluated(x, *objective.cost_and_egrad(x)))
 
 
-@fused
+@jit
 def moved(manifold: Manifold, x: Tree, step: Tree) -> Tree:
     return manifold._step(x, step)
 
 
-@fused
+@jit
 def _trial(model: LocalModel, step: Tree, evaluated: Evaluated) -> Trial:
     manifold, here, unit = model.manifold, model.point, model.hessian.hessian.unit
     there = _tangent_point(manifold, evaluated, unit, False)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..._core.arrays import Array, Shape, real_dtype
 from ..._core.trees import Tree, map_leaves, spread
-from ...compiler import StandIn, constant_like
+from ...compiler import Tracer, constant_like
 
 
 def noise(like: Tree) -> Tree:
@@ -17,7 +17,7 @@ def noise(like: Tree) -> Tree:
     seeds = itertools.count()
 
     def part(a: Array) -> Array:
-        shape = a.shape if isinstance(a, StandIn) else a.shape[1:]
+        shape = a.shape if isinstance(a, Tracer) else a.shape[1:]
         return np.broadcast_to(constant_like(a, _noise, shape, a.dtype, next(seeds)), a.shape)
 
     return map_leaves(part, like)

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..._core.arrays import Array, epsilon
 from ..._core.trees import Tree, map_leaves, select
-from ...compiler import fused, when, while_loop
+from ...compiler import jit, when, while_loop
 from ...linalg.basics import inner, largest, norm, scaled
 from ...objective.programs import HessianSource, Objective
 from ...result import Status
@@ -76,12 +76,12 @@ def refine(state: State, objective: Objective, limits: Limits, log: Log) -> Stat
     )
 
 
-@fused
+@jit
 def _begun(state: State) -> State:
-    gauge, new = state.gauge, state.status == HANDED_OVER
-    scale = np.sqrt(gauge.unit) / np.sqrt(np.where(gauge.curvature > 0, gauge.curvature, 1))
-    scales = uniform_scales(state.memory.scales, scale)
-    start = state.memory._replace(scales=scales, radius=0 * scale, quiet=0 * state.iterations)
+    scales, new = state.scales, state.status == HANDED_OVER
+    scale = np.sqrt(scales.unit) / np.sqrt(np.where(scales.curvature > 0, scales.curvature, 1))
+    same = uniform_scales(state.memory.scales, scale)
+    start = state.memory._replace(scales=same, radius=0 * scale, quiet=0 * state.iterations)
     records = Records(state.point.cost, state.point.grad_norm, start.quiet, state.records.first)
     memory, records = select(new, (start, records), (state.memory, state.records))
     return state._replace(memory=memory, records=records, status=0 * state.status + REFINING)
@@ -120,7 +120,7 @@ def _iteration(state: State, objective: Objective, limits: Limits, log: Log) -> 
     return when(settled, _checked_for_saddle, state, model, objective, limits, log)
 
 
-@fused
+@jit
 def _subproblem(
     state: State, model: LocalModel, limits: Limits, live: Array
 ) -> tuple[State, Tree, Goal]:
@@ -171,7 +171,7 @@ def _is_stationary(model: LocalModel, limits: Limits) -> Array:
     return met | lost
 
 
-@fused
+@jit
 def _assessed(
     state: State,
     model: LocalModel,
@@ -230,7 +230,7 @@ def _stepped(
     return _reviewed(state, model, newton, tried(model, objective, newton.step), limits, log)
 
 
-@fused
+@jit
 def _reviewed(
     state: State, model: LocalModel, newton: Newton, trial: Trial, limits: Limits, log: Log
 ) -> State:
@@ -301,7 +301,7 @@ def _checked_for_saddle(
     return _escaped(state, objective.hessian_source, *found, limits, log)
 
 
-@fused
+@jit
 def _escaped(
     state: State,
     source: HessianSource,

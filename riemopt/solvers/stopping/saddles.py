@@ -13,7 +13,7 @@ import numpy as np
 
 from ..._core.arrays import Array, epsilon
 from ..._core.trees import Tree, select
-from ...compiler import fused, while_loop
+from ...compiler import jit, while_loop
 from ...linalg.basics import norm, scaled
 from ...manifolds import Manifold
 from ...objective.programs import Objective
@@ -83,7 +83,7 @@ def search(model: LocalModel, objective: Objective, state: State) -> tuple[Searc
     return while_loop(_is_going, _with_trial, start, model, objective, direction), tally
 
 
-@fused
+@jit
 def _noise_problem(model: LocalModel, state: State) -> tuple[Tree, Goal]:
     hessian = model.hessian
     g = hessian.gradient(hessian.as_gradient(noise(model.gradient)))
@@ -94,7 +94,7 @@ def _noise_problem(model: LocalModel, state: State) -> tuple[Tree, Goal]:
     return scaled(1 / norm(g), g), goal
 
 
-@fused
+@jit
 def _line(model: LocalModel, y: Tree, tally: Tally) -> tuple[Tree, Search]:
     manifold, point = model.manifold, model.point
     direction = model.hessian.tangent(scaled(1 / norm(y), y))
@@ -117,7 +117,7 @@ def _with_trial(now: Search, model: LocalModel, objective: Objective, direction:
     return _judged(now, model, tried(model, objective, scaled(now.length, direction)))
 
 
-@fused
+@jit
 def _judged(now: Search, model: LocalModel, trial: Trial) -> Search:
     """A decrease must be more than the gradient explains. One that could be rounding counts if the
     slopes bear it out."""
@@ -127,9 +127,9 @@ def _judged(now: Search, model: LocalModel, trial: Trial) -> Search:
     better = ((decrease > there.possible) | borne_out) & (decrease > now.trial.decrease)
     better = better & (now.found | (decrease > 2 * model.slope * abs(now.length)))
     blocked = ~better & (now.found | ~(decrease >= -_BARRIER * rounding.possible))
-    turns = ~better & ~now.one_way
-    grows = ~turns | (now.length < 0)
-    length = np.where(turns, -now.length, now.length) * np.where(grows, _GROWTH, 1 + 0 * decrease)
+    flips = ~better & ~now.one_way
+    grows = ~flips | (now.length < 0)
+    length = np.where(flips, -now.length, now.length) * np.where(grows, _GROWTH, 1 + 0 * decrease)
     trials = now.trials + 1
     going = ~(blocked & now.one_way) & (abs(length) <= now.longest) & (trials < _MOST_TRIALS)
     best, one_way = select(better, trial, now.trial), now.one_way | better | blocked

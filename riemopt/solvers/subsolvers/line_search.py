@@ -1,4 +1,4 @@
-"""Solvers that search along a line, with one trial a turn.
+"""Solvers that search along a line, with one trial in each pass of the loop.
 
 A trial is accepted if it meets the strong Wolfe conditions, or Armijo's alone. Where rounding hides
 the change in cost, the slope decides, as in the approximate Wolfe conditions of Hager and Zhang
@@ -14,14 +14,14 @@ import numpy as np
 
 from ..._core.arrays import Array, check_choice, epsilon
 from ..._core.trees import Tree, select
-from ...compiler import fused
+from ...compiler import jit
 from ...linalg.basics import scaled
 from ...manifolds import Manifold
 from ..base import Proposal, Review, Solver
 from ..loop.state import Limits, Point, State, cost_noise, is_admissible
 
 _DECREASE = 1e-4
-_TRIALS_TO_BE_PICKY = 3
+_WOLFE_TRIALS = 3
 """After so many trials on one line, any that clearly lowers the cost will do."""
 _MOST_TRIALS = 40
 
@@ -70,7 +70,7 @@ class Move(NamedTuple):
     """The step at which the slope's secant vanishes."""
 
 
-class Turn(NamedTuple):
+class NextLine(NamedTuple):
     direction: Array
     steepest: Array
     step: Array
@@ -110,11 +110,11 @@ class LineSearchSolver(Solver):
 
     @property
     @abc.abstractmethod
-    def flatness(self) -> float:
+    def wolfe_c2(self) -> float:
         """The share of the first slope that Wolfe's condition allows at an accepted step."""
 
     @abc.abstractmethod
-    def turn(self, manifold: Manifold, move: Move, past: Tree) -> Turn:
+    def next_line(self, manifold: Manifold, move: Move, past: Tree) -> NextLine:
         """The next line. It must descend, and be the steepest after a search that failed."""
 
     def first_past(self, point: Point) -> Tree:
@@ -127,27 +127,27 @@ class LineSearchSolver(Solver):
     def plan(self, manifold: Manifold, state: State, limits: Limits) -> Proposal:
         point, (direction, line, _) = state.point, state.memory
         square, slope = (manifold._inner(point.x, direction, v) for v in (direction, point.grad))
-        curvature = state.gauge.curvature if point.preconditioned is None else None
+        curvature = state.scales.curvature if point.preconditioned is None else None
         attempt = _attempt(manifold._reach, line.step, slope, square, curvature)
         return Proposal(manifold._step(point.x, scaled(attempt.step, direction)), attempt)
 
     def review(self, manifold: Manifold, state: State, trial: Point, notes: Attempt) -> Review:
         point, search, noise = state.point, state.memory, cost_noise(state)
         slope = manifold._inner_across(point.x, trial.x, trial.grad, search.direction)
-        change = (trial.cost - point.cost) * state.gauge.unit
+        change = (trial.cost - point.cost) * state.scales.unit
         outcome = (slope, change, noise, is_admissible(state, trial, noise))
         accepted, failed, root, narrowed = _decide(
-            self, manifold._reach, state.gauge.size, search.line, notes, *outcome
+            self, manifold._reach, state.scales.size, search.line, notes, *outcome
         )
         reached = select(accepted, trial, point)
         move = Move(
             point, reached, search.direction, accepted, notes.step, notes.slope, slope, root
         )
-        turn = self.turn(manifold, move, search.past)
-        line = _new_line(turn.steepest, np.where(accepted, turn.step, 0))
+        chosen = self.next_line(manifold, move, search.past)
+        line = _new_line(chosen.steepest, np.where(accepted, chosen.step, 0))
         following = select(
             accepted | failed,
-            Search(turn.direction, line, turn.past),
+            Search(chosen.direction, line, chosen.past),
             search._replace(line=narrowed),
         )
         return Review(reached, following, accepted, failed & search.line.steepest)
@@ -162,7 +162,7 @@ def _longest(reach: float, length: Array) -> Array:
     return 0.5 * reach / length
 
 
-@fused
+@jit
 def _attempt(
     reach: float, step: Array, slope: Array, square: Array, curvature: Array | None
 ) -> Attempt:
@@ -174,7 +174,7 @@ def _attempt(
     )
 
 
-@fused
+@jit
 def _decide(
     solver: LineSearchSolver,
     reach: float,
@@ -191,11 +191,11 @@ def _decide(
     decreased = admissible & (change <= _DECREASE * step * first_slope)
     tolerable = decreased | (admissible & (change <= noise) & (-step * first_slope <= 100 * noise))
     short = tolerable & (slope < 0)
-    flatness, patience = (
-        (solver.flatness, _TRIALS_TO_BE_PICKY) if solver.line_search == "wolfe" else (0.99, 0)
+    wolfe_c2, patience = (
+        (solver.wolfe_c2, _WOLFE_TRIALS) if solver.line_search == "wolfe" else (0.99, 0)
     )
     accepted = (
-        (tolerable & (abs(slope) <= -flatness * first_slope))
+        (tolerable & (abs(slope) <= -wolfe_c2 * first_slope))
         | (short & (step >= 0.99 * _longest(reach, length)))
         | (decreased & (change < -noise) & (line.trials >= patience))
     )

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._core.arrays import Array
 from ..._core.trees import map_arrays
-from ...compiler import Probe, fused, while_loop
+from ...compiler import ExternalCall, jit, while_loop
 from ...linalg.basics import scaled
 from ...objective.hessian import product_from
 from ...objective.programs import Objective
@@ -95,13 +95,13 @@ def truncated_cg(
         _start(hessian, g, preconditioned, goal),
         hessian,
         goal,
-        probe=Probe(_question, _answer, (objective, hessian)),
+        external=ExternalCall(_question, _answer, (objective, hessian)),
         timed=True,
     )
     return end.step, end.tally
 
 
-@fused
+@jit
 def _start(hessian: Any, g: Array, preconditioned: Array | None, goal: Goal) -> Iterate:
     z = g if preconditioned is None else preconditioned
     rz = hessian.inner(g, z)
@@ -148,7 +148,7 @@ def _update(now: Iterate, hessian: Any, goal: Goal, question: tuple, answer: Any
     return Iterate(step, residual, z, direction, tally._replace(sd=sd, dd=dd))
 
 
-@fused
+@jit
 def _advance(tally: Tally, curvature: Array, goal: Goal) -> tuple[Array, Tally]:
     """How far to go along the direction: to the model's minimum there, or to the edge."""
     rz, ss, sd, dd = tally[:4]
@@ -165,7 +165,7 @@ def _advance(tally: Tally, curvature: Array, goal: Goal) -> tuple[Array, Tally]:
     )
 
 
-@fused
+@jit
 def _conjugated(
     tally: Tally, length: Array, rr: Array, rz: Array, goal: Goal
 ) -> tuple[Array, Tally]:

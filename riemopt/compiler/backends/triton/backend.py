@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...._core.arrays import CPU, Array, Shape, namespace
-from . import build_process as triton_process
+from . import build_process
 from .emitter import Source, Unsupported
 
 LEAST_CAPABILITY = 80
@@ -26,13 +26,13 @@ _STRUCT_CODES = {"fp32": "f4x", "fp64": "d", "u1": "?7x", "u64": "Q"}
 """How a number fills a parameter's 8 bytes. Other integers are the low bytes of a "q"."""
 
 
-def compile_source(source: Source, capability: int) -> triton_process.Binary:
+def compile_source(source: Source, capability: int) -> build_process.Binary:
     """The binary for GPUs of this compute capability. Needs no GPU."""
     try:
-        return triton_process.build(
+        return build_process.build(
             source.text, source.types, source.aligned, source.warps, capability
         )
-    except triton_process.BuildError as error:
+    except build_process.BuildError as error:
         raise Unsupported(f"Triton cannot build it: {error}") from None
 
 
@@ -64,7 +64,7 @@ class Target:
             kernel = module.get_function("kernel")
             kernel.max_dynamic_shared_size_bytes = shared
         except Exception as error:
-            raise Unsupported(f"CuPy cannot load it: {triton_process.summary(error)}") from None
+            raise Unsupported(f"CuPy cannot load it: {build_process.summary(error)}") from None
         return _Launcher(self._cupy.cuda, self.device, kernel.kernel, source, shared).launch
 
 
@@ -103,7 +103,7 @@ def obstacle(device: int) -> str | None:
     except ModuleNotFoundError:
         return "Triton is not installed"
     except Exception as error:
-        return f"Triton cannot be imported: {triton_process.summary(error)}"
+        return f"Triton cannot be imported: {build_process.summary(error)}"
     cuda = namespace(device).cuda
     capability = int(cuda.Device(device).compute_capability)
     return version_obstacle(version, capability, cuda.runtime.driverGetVersion())

@@ -292,19 +292,19 @@ class Emitter(abc.ABC):
 
     def block(self, node: Node, condition: Value, given: Sequence[Value]) -> Any:
         """The graph's results replace its first arguments; a loop's last one is its condition."""
-        (graph, *turns), loops = node.attr, node.op == "loop"
+        (graph, *count), loops = node.attr, node.op == "loop"
         carried = [self.copy(a) for a in given[: len(graph.outputs) - loops]]
         arguments = [*carried, *given[len(carried) :]]
         outer, live = self.active, self.let(self.restricted(condition))
-        if turns:  # Triton 3.6 cannot settle the layouts of some `while` loops without products
-            header = f"for {next(self.names)} in range({turns[0]}):"
+        if count:  # Triton 3.6 cannot settle the layouts of some `while` loops without products
+            header = f"for {next(self.names)} in range({count[0]}):"
         else:
             header = f"{'while' if loops else 'if'} {self.any_member(live)}:"
         with self.indented(header):
             self.active = live if self.members_per_program > 1 else None
             values = self.run(graph, lambda node: arguments[node.attr])
             results = [values[i] for i in graph.outputs]
-            going = self.let(self.restricted(results[-1])) if loops and not turns else None
+            going = self.let(self.restricted(results[-1])) if loops and not count else None
             self.update([(old, new) for old, new in zip(carried, results) if new is not old])
             self.write(f"{live} = {going}" if going else "pass")
         self.active = outer

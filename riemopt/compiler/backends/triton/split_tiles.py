@@ -76,7 +76,7 @@ def _joined(shape: Shape, make: Callable[[Shape], Value]) -> Value:
     return Value(tuple(join([a.code[i] for a in pieces]) for i in (0, 1)), shape, pieces[0].dtype)
 
 
-class Pieces(Tiles):
+class SplitTiles(Tiles):
     most_lines = 2500
 
     def held_shape(self, shape: Shape) -> Shape:

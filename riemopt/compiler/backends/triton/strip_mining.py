@@ -41,24 +41,24 @@ def _passes(graph: Graph, length: int) -> list[tuple[list[int], list[int]]]:
     ready: list[int] = []  # how many passes each node's value takes
     additive: set[int] = set()
     for i, node in enumerate(graph.nodes):
-        turn = max((ready[j] for j in node.args), default=0)
+        stage = max((ready[j] for j in node.args), default=0)
         operands = [graph.nodes[j] for j in node.args]
         sums = node.op in _SUMS and length not in node.shape and length in operands[0].shape
         if node.op in ("add", "subtract", "real", "imag") and all(
-            j in additive and ready[j] == turn and a.shape == node.shape
+            j in additive and ready[j] == stage and a.shape == node.shape
             for j, a in zip(node.args, operands)
         ):
-            sums, turn = True, turn - 1
+            sums, stage = True, stage - 1
         if sums and node.op != "max":
             additive.add(i)
-        if turn == len(passes):
+        if stage == len(passes):
             passes.append(([], []))
-        passes[turn][sums].append(i)
-        ready.append(turn + sums)
+        passes[stage][sums].append(i)
+        ready.append(stage + sums)
     return passes
 
 
-class Strips(Tiles):
+class StripMining(Tiles):
     def __init__(self, graph: Graph) -> None:
         shapes = {node.shape for node in graph.walk()}
         self._length = max(max(shape, default=0) for shape in shapes)
