@@ -16,7 +16,7 @@ from riemopt._core.arrays import (
     to_host,
     working_on,
 )
-from riemopt.compiler.ir.operations import inner_product, sparse_product
+from riemopt.compiler import inner_product, sparse_product
 from riemopt.linalg.basics import adjoint, skew_part
 from riemopt.manifolds import Power, SpecialOrthogonal, Unitary
 from riemopt.problem import Problem

@@ -21,8 +21,7 @@ from ._core.arrays import (
 )
 from ._core.specs import checked
 from ._core.trees import leaves, map_leaves
-from .compiler import Tracer
-from .compiler.tracing.tracer import Untraceable
+from .compiler import Tracer, Untraceable
 from .manifolds import Manifold
 from .objective.foreign import Bridge, JaxBridge, TorchBridge
 

@@ -1,6 +1,7 @@
 """`pytest --device cuda` runs the same tests on a GPU. Without one, kernels are interpreted."""
 
 import contextlib
+import itertools
 import os
 
 import numpy as np
@@ -10,9 +11,10 @@ import threadpoolctl
 import riemopt as ro
 from riemopt._core.arrays import CPU, parse_device, to_device, to_host
 from riemopt._core.trees import map_arrays
-from riemopt.compiler.backends.triton import backend as cuda
-from riemopt.compiler.runtime import launch_cache
-from riemopt.driver import jobs
+from riemopt.compiler.backends import choice
+from riemopt.compiler.backends.numpy import CuPyBackend, NumPyBackend
+from riemopt.compiler.backends.triton.backend import TritonBackend
+from riemopt.compiler.runtime import launch_cache, policy
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 
@@ -106,7 +108,7 @@ def device(request):
 @pytest.fixture(autouse=True)
 def no_past_solves():
     """Or earlier tests would decide whether a small solve compiles."""
-    jobs._uncompiled.clear()
+    policy._spent.clear()
 
 
 @pytest.fixture
@@ -126,6 +128,17 @@ def send(device):
 
 
 @pytest.fixture
+def tune(monkeypatch):
+    """Set attributes of every back end."""
+
+    def set_all(**values):
+        for backend, name in itertools.product((NumPyBackend, CuPyBackend, TritonBackend), values):
+            monkeypatch.setattr(backend, name, values[name])
+
+    return set_all
+
+
+@pytest.fixture
 def cupy(device):
     if device == "cpu":
         pytest.skip(NEEDS_GPU)
@@ -141,15 +154,14 @@ def built(request, device, monkeypatch):
     The test must launch one, unless it has a parameter `kernel` that is False.
     """
     pytest.importorskip("triton")
-    from .interpreted import InterpretedTarget
+    from .interpreted import InterpretedBackend
 
-    target = InterpretedTarget(CPU) if device == "cpu" else cuda.Target(parse_device(device))
+    backend = InterpretedBackend(CPU) if device == "cpu" else TritonBackend(parse_device(device))
     kernels = request.node.stash[Kernels.key] = Kernels()
-    # Kernels are cached for each target, and this one is new. Only the launch_cache would outlive it.
+    # Kernels are cached for each back end, and this one is new. Only launches would outlive it.
     monkeypatch.setattr(launch_cache, "_known", {})
-    monkeypatch.setattr(target, "build", kernels.counting(target.build))
-    monkeypatch.setattr(cuda, "obstacle", lambda device: None)
-    monkeypatch.setattr(cuda, "target", lambda device: target)
+    monkeypatch.setattr(backend, "build", kernels.counting(backend.build))
+    monkeypatch.setattr(choice, "_found", lambda device: backend)
     return kernels
 
 

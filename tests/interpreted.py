@@ -1,11 +1,10 @@
 """A stand-in for a GPU: runs generated kernels on NumPy arrays, in Triton's interpreter."""
 
-from types import SimpleNamespace
-
 import numpy as np
 
-from riemopt.compiler.backends.triton import backend as cuda
+from riemopt.compiler.backends.numpy import NumPyBackend
 from riemopt.compiler.backends.triton import build_process
+from riemopt.compiler.backends.triton.backend import TritonBackend
 
 NUMPY_NAMES = {"pow": "power", "atan2": "arctan2"}
 NUMPY_NAMES.update({f"a{f}": f"arc{f}" for f in ("sin", "cos", "tan", "sinh", "cosh", "tanh")})
@@ -32,16 +31,13 @@ def tensor(data, dtype, shape=()):
     )
 
 
-class InterpretedTarget(cuda.Target):
-    def address(self, a):
-        return a.ctypes.data
+class InterpretedBackend(TritonBackend):
+    address, view = NumPyBackend.address, NumPyBackend.view
 
     def allocate(self, size):
-        data = np.full(size, 255, np.uint8)  # NaN, wherever a kernel forgets to store
-        return SimpleNamespace(data=data, ptr=data.ctypes.data)
-
-    def view(self, memory, address, shape, dtype):
-        return np.ndarray(shape, dtype, memory.data, address - memory.ptr)
+        memory = NumPyBackend.allocate(self, size)
+        memory.data[:] = 255  # NaN, wherever a kernel forgets to store
+        return memory
 
     def build(self, source):
         import triton

@@ -13,9 +13,10 @@ import pytest
 
 import riemopt as ro
 from riemopt._core.arrays import CPU
+from riemopt.compiler.backends import choice
+from riemopt.compiler.backends.base import Unsupported
 from riemopt.compiler.backends.triton import backend as cuda
 from riemopt.compiler.backends.triton import build_process
-from riemopt.compiler.backends.triton.emitter import Unsupported
 
 from .cases import SOLVERS, assert_close, fit, planted_fit
 
@@ -26,13 +27,12 @@ class Captured(BaseException):
 
 @pytest.fixture
 def on_cpu(monkeypatch):
-    """Makes calls on NumPy arrays ask a `cuda.Target` for kernels, and is that target."""
+    """Makes calls on NumPy arrays ask a `TritonBackend` for kernels, and is that back end."""
     pytest.importorskip("triton")
-    from .interpreted import InterpretedTarget
+    from .interpreted import InterpretedBackend
 
-    target = InterpretedTarget(CPU)
-    monkeypatch.setattr(cuda, "obstacle", lambda device: None)
-    monkeypatch.setattr(cuda, "target", lambda device: target)
+    target = InterpretedBackend(CPU)
+    monkeypatch.setattr(choice, "_found", lambda device: target)
     return target
 
 
@@ -162,7 +162,7 @@ def test_a_failed_build_takes_the_next_route_silently(
     def build(source):
         if fault == "the source is refused":
             source = source._replace(text=source.text + "    tl.arange(0, 3)\n")
-        return cuda.Target.build(on_cpu, source)
+        return cuda.TritonBackend.build(on_cpu, source)
 
     if fault in ("ptxas crashes", "the compiler dies"):
         fake_ptxas(tmp_path, monkeypatch, "kill -9 " + ("$PPID" if "dies" in fault else "$$"))
@@ -238,5 +238,5 @@ def test_which_versions_go_together(triton, capability, driver, words, monkeypat
     cupy = SimpleNamespace(cuda=SimpleNamespace(Device=lambda _: gpu, runtime=runtime))
     monkeypatch.setattr(cuda, "namespace", lambda device: cupy)
     monkeypatch.setitem(sys.modules, "triton", SimpleNamespace(__version__=triton))
-    obstacle = cuda.obstacle.__wrapped__(0)
+    obstacle = cuda.obstacle(0)
     assert words in obstacle if words else obstacle is None

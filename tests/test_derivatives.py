@@ -6,9 +6,9 @@ import scipy.sparse
 
 import riemopt as ro
 from riemopt._core.arrays import to_host
-from riemopt.compiler.ir.elementwise import ELEMENTWISE_RULES, OTHER_RULES
-from riemopt.compiler.ir.operations import ELEMENTWISE, OPERATIONS
-from riemopt.compiler.runtime import jit as fusion
+from riemopt.compiler import run_as_kernel
+from riemopt.compiler.ir.elementwise import ELEMENTWISE
+from riemopt.compiler.ir.operations import OPERATIONS
 from riemopt.driver.plan import Plan
 
 from .cases import assert_close, frames, gaussian, planted_fit, projector, svd_polar, with_spectrum
@@ -60,14 +60,18 @@ def test_random_costs_agree_in_every_way_of_running(field, seed, send, built):
         ro.Problem(ro.Euclidean(*x.shape[1:], field=field), cost, data=(a,)), x
     )
     with ro.compiling(True):
-        answers = fusion.run_as_kernel(evaluated, objective, x, v).tree
+        answers = run_as_kernel(evaluated, objective, x, v).tree
     for answer, right in zip(answers, expected):
         assert_close(answer, right, 1e-11 * (1 + abs(right).max()))
 
 
 def test_every_smooth_operation_has_a_rule():
     flags = {name for name in ELEMENTWISE if name.startswith(("is", "less", "greater", "logical"))}
-    rest = set(OPERATIONS) - set(ELEMENTWISE_RULES) - set(OTHER_RULES) - flags
+    rest = (
+        {name for name, record in OPERATIONS.items() if not record.reverse}
+        - flags
+        - {"floor", "ceil"}
+    )
     assert rest == {"equal", "not_equal", "complex", "sparse_form"}
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import riemopt as ro
 from riemopt._core.arrays import to_host
-from riemopt.driver import progress, rounds
+from riemopt.driver import progress
 
 from .cases import SOLVERS, assert_close, fit, frames, name_of, planted_fit
 
@@ -31,14 +31,12 @@ def counting(a, b, index, seen):
 
 
 @each_solver
-def test_chunks_and_rounds_do_not_change_the_result(solver, rng, send, monkeypatch):
+def test_chunks_and_rounds_do_not_change_the_result(solver, rng, send, tune):
     a, b, x0, best = planted_fit(rng, 11, 6, 2)
     x0[4] = best[4]
     a, b, x0 = send(a, b, x0)
     whole = ro.minimize(fit(a, b), x0, solver, gtol=1e-7)
-    for name in ("_CPU", "_GPU"):
-        monkeypatch.setattr(rounds, f"{name}_CHUNK_BYTES", 3000)
-        monkeypatch.setattr(rounds, f"{name}_ROUNDS", (1, 3))
+    tune(chunk_bytes=3000, round_lengths=(1, 3))
     pieces = ro.minimize(fit(a, b), x0, solver, gtol=1e-7)
     assert_close(pieces.x, whole.x, 1e-11)
     assert_close(pieces.iterations, whole.iterations)

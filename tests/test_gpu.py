@@ -7,7 +7,7 @@ import pytest
 
 import riemopt as ro
 from riemopt._core.arrays import to_device
-from riemopt.compiler.backends.triton import backend as cuda
+from riemopt.compiler.backends import choice
 from riemopt.compiler.runtime import launch_cache
 
 from .cases import SOLVERS, assert_close, fit, name_of, planted_fit
@@ -105,8 +105,7 @@ def test_a_map_does_not_wait_for_the_gpu(cupy):
 
 
 def test_without_triton_cupy_arrays_still_work(planted, monkeypatch):
-    monkeypatch.setattr(cuda, "obstacle", lambda device: "Triton is not installed")
-    monkeypatch.setattr(cuda, "target", cuda.target.__wrapped__)
+    monkeypatch.setattr(choice, "_found", lambda device: "Triton is not installed")
     a, b, _, best = planted
     result = ro.minimize(fit(a, b), rng=0)
     assert result.execution == "arrays" and result.converged.all()

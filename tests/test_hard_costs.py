@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import riemopt as ro
-from riemopt.compiler.backends import numpy as interpreter
 
 from .cases import assert_close
 from .test_derivatives import derivatives, objective_of
@@ -169,14 +168,13 @@ def test_a_sweep_does_not_hold_shared_data_for_each_member(cost, rng):
 
 
 @pytest.mark.parametrize("name", TERMS)
-def test_parts_of_a_batch_give_what_the_whole_does(name, rng, send, monkeypatch):
+def test_parts_of_a_batch_give_what_the_whole_does(name, rng, send, tune):
     def cost(x, p, q):
         return np.sum(TERMS[name](x, p * np.linalg.inv(q.T @ q)[0], q))
 
     x, v, p = rng.standard_normal((3, 5, 3, 3))
     arrays, shared = send(x, v, p), (send(rng.standard_normal((3, 3))),)
     whole = derivatives(cost, *arrays, shared=shared)
-    for budget in ("_CPU_BUDGET", "_GPU_BUDGET"):
-        monkeypatch.setattr(interpreter, budget, (150, 2**20))
+    tune(value_bytes=(150, 2**20))
     for answer, right in zip(derivatives(cost, *arrays, shared=shared), whole):
         assert_close(answer, right, 1e-11, 1e-11)

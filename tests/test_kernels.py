@@ -5,9 +5,8 @@ import pytest
 
 import riemopt as ro
 from riemopt._core.arrays import to_host
-from riemopt.compiler.backends.triton import tiles
-from riemopt.compiler.runtime import kernel
-from riemopt.driver import jobs, rounds
+from riemopt.compiler.backends.triton import layouts, tiles
+from riemopt.compiler.runtime import policy
 
 from .cases import SOLVERS, assert_close, fit, frames, name_of, planted_fit
 
@@ -59,13 +58,12 @@ def test_new_values_and_batch_sizes_compile_nothing(rng, send, built):
     assert len(built) == 1
 
 
-def test_rounds_and_chunks_resume_in_the_same_kernel(rng, send, built, monkeypatch):
+def test_rounds_and_chunks_resume_in_the_same_kernel(rng, send, built, tune):
     a, b, x0, _ = send(*planted_fit(rng, 5, 3, 2))
     whole = ro.minimize(fit(a, b), x0, compile=True)
-    monkeypatch.setattr(rounds, "_KERNEL_ROUNDS", (2, 2))
+    tune(round_lengths=(2, 2))
     assert_same(ro.minimize(fit(a, b), x0, compile=True), whole)
-    for name in ("_CPU_CHUNK_BYTES", "_GPU_CHUNK_BYTES"):
-        monkeypatch.setattr(rounds, name, 800)
+    tune(chunk_bytes=800)
     assert_same(ro.minimize(fit(a, b), x0, compile=True), whole)
     assert len(built) == 1
 
@@ -99,7 +97,7 @@ def test_batched_callbacks_run_between_kernels(solver, rng, send, built):
 @pytest.mark.parametrize("limit", [1024, 256], ids=["data too large", "point too large"])
 def test_what_does_not_fit_is_compiled_in_parts(solver, limit, rng, send, built, monkeypatch):
     monkeypatch.setattr(tiles, "LARGEST_TILE_BYTES", limit)
-    monkeypatch.setattr(ro.driver.public, "COMPILE_FROM_MEMBERS", 2)
+    monkeypatch.setattr(policy, "LARGE_BATCH", 2)
     a, b, x0, _ = send(*planted_fit(rng, 2, 16, 3))
     result = ro.minimize(fit(a, b), x0, solver, max_iterations=3)
     assert result.execution == "arrays" and built
@@ -109,7 +107,7 @@ def test_what_does_not_fit_is_compiled_in_parts(solver, limit, rng, send, built,
 
 
 def test_a_long_side_is_streamed_between_the_hosts_turns(rng, send, built, monkeypatch):
-    monkeypatch.setattr(kernel, "_STRIPS_FROM_ENTRIES", 256)
+    monkeypatch.setattr(layouts, "_STRIPS_FROM_ENTRIES", 256)
     monkeypatch.setattr(tiles, "LARGEST_TILE_BYTES", 2048)
     t, x0 = send(rng.standard_normal((2, 170, 2)), frames(rng, 2, 170, 2))
     problem = ro.Problem(
@@ -163,7 +161,7 @@ def test_only_large_batches_compile_by_default(rng, send, built):
 
 
 def test_small_solves_compile_once_they_have_taken_long_enough(rng, send, built, monkeypatch):
-    monkeypatch.setattr(jobs, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(policy, "_PATIENCE_SECONDS", 1e-9)
     a, b, x0, best = send(*planted_fit(rng, 2, 2, 1))
     results = [ro.minimize(fit(a, b), x0, compile=c) for c in (None, None, False)]
     assert [result.execution for result in results] == ["arrays", "compiled", "arrays"]

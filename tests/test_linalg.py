@@ -7,7 +7,9 @@ import scipy.linalg
 
 import riemopt as ro
 from riemopt import linalg
+from riemopt._core import chunks
 from riemopt._core.arrays import to_host
+from riemopt.linalg.decompositions import libraries
 
 from .cases import adjoint, assert_close, gaussian, svd_polar
 from .test_derivatives import check_against_differences, derivatives
@@ -189,8 +191,8 @@ def test_batch_axes_chunks_and_narrow_floats(name, rng, send, monkeypatch):
     g = gaussian(rng, "real", 2, 3, 5, 5)
     a = (g @ g.mT / 5 + np.diag(np.arange(1, 10, 2))).astype(np.float16)
     whole = answers(a.astype(float))
-    monkeypatch.setattr(ro.chunks, "_CACHE_BYTES", 100)
-    monkeypatch.setattr(linalg.libraries, "_MOST_MEMBERS", 4)
+    monkeypatch.setattr(chunks, "_CACHE_BYTES", 100)
+    monkeypatch.setattr(libraries, "_MOST_MEMBERS", 4)
     for part, alone, narrow, empty, right in zip(
         *map(answers, (a.astype(float), a[1, 2].astype(float), a, a[:, :0])), whole
     ):

@@ -9,9 +9,9 @@ import scipy.linalg
 import scipy.stats
 
 import riemopt as ro
+from riemopt._core import chunks
 from riemopt._core.arrays import to_host
-from riemopt.compiler.backends.triton import strip_mining
-from riemopt.compiler.runtime import kernel
+from riemopt.compiler.backends.triton import layouts, strip_mining
 
 from .cases import SOLVERS, adjoint, assert_close, gaussian, name_of, projector, svd_polar
 
@@ -98,7 +98,7 @@ def calls(m, x, v, w):
     ids=str,
 )
 def test_each_map_is_one_kernel_that_equals_the_arrays(m, dtype, send, built, monkeypatch):
-    monkeypatch.setattr(kernel, "_STRIPS_FROM_ENTRIES", 512)
+    monkeypatch.setattr(layouts, "_STRIPS_FROM_ENTRIES", 512)
     monkeypatch.setattr(strip_mining, "_STRIP_ENTRIES", 512)
     x = m.random_point(3, rng=0, dtype=dtype)
     v, w = (m.random_tangent(x, rng=seed) for seed in (1, 2))
@@ -265,7 +265,7 @@ def test_random_points_are_uniform_and_seeded(m, device):
 
 def test_chunks_of_a_batch_join_up(rng, monkeypatch):
     m, a = ro.Grassmann(5, 2), rng.standard_normal((27, 3, 5, 2))
-    monkeypatch.setattr(ro.chunks, "_CACHE_BYTES", 400)
+    monkeypatch.setattr(chunks, "_CACHE_BYTES", 400)
     assert_close(projector(m.nearest_point(a)), projector(svd_polar(a)), 1e-13)
 
 

@@ -6,8 +6,8 @@ import scipy.sparse
 
 import riemopt as ro
 from riemopt._core.arrays import to_host
-from riemopt.compiler.backends.numpy import run_graph
-from riemopt.compiler.ir.operations import UFUNCS
+from riemopt.compiler.ir.elementwise import UFUNCS
+from riemopt.compiler.runtime.interpreter import run_graph
 
 from .cases import assert_close
 from .test_operations import traced

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from riemopt._core.arrays import device_of, to_host
-from riemopt.compiler.backends.numpy import run_graph
 from riemopt.compiler.backends.triton import emitter, tiles
 from riemopt.compiler.passes.simplify import Simplifier
-from riemopt.compiler.runtime.jit import compiling, run_as_kernel
+from riemopt.compiler.runtime.interpreter import run_graph
+from riemopt.compiler.runtime.jit import run_as_kernel
+from riemopt.compiler.runtime.policy import compiling
 from riemopt.compiler.tracing.validation import record
 from riemopt.linalg.basics import rough_product
 

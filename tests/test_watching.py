@@ -8,7 +8,6 @@ import pytest
 
 import riemopt as ro
 from riemopt._core.arrays import to_host
-from riemopt.driver import rounds
 
 from .cases import SOLVERS, assert_close, fit, name_of, planted_fit, svd_polar
 
@@ -108,14 +107,13 @@ def test_max_time_is_kept_to_about_one_iteration(rng, monkeypatch):
 
 @each_solver
 @pytest.mark.parametrize("chunked", [False, True])
-def test_ctrl_c_at_any_moment_loses_no_finished_iteration(solver, chunked, rng, send, monkeypatch):
+def test_ctrl_c_at_any_moment_loses_no_finished_iteration(solver, chunked, rng, send, tune):
     a, b, x0, best = planted_fit(rng, 6, 5, 2)
     x0[:2] = best[:2]
     a, b, x0 = send(a, b, x0)
     plain = fit(a, b, batched=True)
     if chunked:
-        monkeypatch.setattr(rounds, "_CPU_CHUNK_BYTES", 2500)
-        monkeypatch.setattr(rounds, "_GPU_CHUNK_BYTES", 2500)
+        tune(chunk_bytes=2500)
     whole, reached = ro.minimize(plain, x0, solver), []
     for moment in itertools.count(0, 2):
         calls = itertools.count()

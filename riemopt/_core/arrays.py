@@ -20,6 +20,18 @@ CPU = -1
 _DLPACK_CUDA = 2
 
 
+class Traced:
+    """The base of the compiler's tracers, which stand for one member's array."""
+
+    __slots__ = ()
+    trace: Any
+    shape: Shape
+
+
+def member_shape(a: Array) -> Shape:
+    return a.shape if isinstance(a, Traced) else a.shape[1:]
+
+
 def is_cupy(a: object) -> bool:
     cupy = sys.modules.get("cupy")
     return cupy is not None and isinstance(a, cupy.ndarray)

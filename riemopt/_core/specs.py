@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler import Tracer
-from .arrays import Array, Shape, as_floats, device_of, real_dtype, working_on
+from .arrays import Array, Shape, Traced, as_floats, device_of, real_dtype, working_on
 from .trees import Parts, Tree, leaves, map_leaves
 
 
@@ -52,7 +51,8 @@ def checked(manifold: Any, specs: Tree, name: str, value: Any, lazy: bool = Fals
 
     def check(spec: ArraySpec, given: Named) -> Array:
         name, a = given.name, given.value
-        a = a if isinstance(a, Tracer) else as_floats(name, a, lazy)
+        if not isinstance(given.value, Traced):
+            a = as_floats(name, a, lazy)
         if a.shape[max(0, a.ndim - len(spec.shape)) :] != spec.shape:
             raise ValueError(
                 f"{name} has shape {a.shape}; expected one that ends in {spec.shape} for {manifold}"

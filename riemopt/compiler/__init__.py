@@ -1,9 +1,24 @@
-"""Array code -> graph -> arrays or a Triton kernel. Knows no geometry."""
+"""From array code to a graph, and from that to a kernel. It knows no geometry.
 
+Other layers import these names, and nothing else of this package.
+"""
+
+from .backends.base import Unsupported
+from .backends.choice import array_backend, choose, kernel_backend
+from .ir.elementwise import NORM
+from .ir.graph import Graph
+from .ir.operations import inner_product, over_last, over_member, sparse_product
+from .passes.derivatives import NoDerivative, pull_back, push_forward
+from .passes.hoisting import Prelude, hoisted
+from .passes.simplify import Simplifier
+from .runtime import launch_cache
 from .runtime.halting import Halt
-from .runtime.jit import compiling, jit
-from .runtime.packing import Opaque, Table
-from .tracing import composites, einsum, indexing  # noqa: F401  (they fill the table of NumPy functions)
+from .runtime.interpreter import run_graph
+from .runtime.jit import call_jit, jit, run_as_kernel
+from .runtime.packing import Arguments, Opaque, Table, unpacked
+from .runtime.policy import compiles, compiling, note_small_call, wanted
+from .tracing import composites, einsum, indexing  # they fill the table of NumPy's functions
+from .tracing.captures import same_values
 from .tracing.control import (
     ExternalCall,
     constant_like,
@@ -13,24 +28,15 @@ from .tracing.control import (
     when,
     while_loop,
 )
-from .tracing.primitives import like_first, over_stacks, primitive
-from .tracing.tracer import Tracer
-
-__all__ = [
-    "Halt",
-    "Opaque",
-    "ExternalCall",
-    "Tracer",
-    "Table",
-    "compiling",
-    "constant_like",
-    "for_each_entry",
-    "for_loop",
-    "jit",
-    "like_first",
-    "over_stacks",
-    "primitive",
-    "scatter",
-    "when",
-    "while_loop",
-]
+from .tracing.numpy_api import floats, implements, lifted
+from .tracing.primitives import (
+    Primitive,
+    ResultSpec,
+    describe_place,
+    like_first,
+    over_stacks,
+    primitive,
+    users_stack_level,
+)
+from .tracing.tracer import Tracer, Untraceable, trace_of
+from .tracing.validation import Recording, checked, floating, protected, record

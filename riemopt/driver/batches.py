@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from .._core.arrays import CPU, to_device, working_on
 from .._core.cores import on_all_cores
 from .._core.trees import Tree, take
-from ..compiler import compiling
+from ..compiler import compiles, compiling
 from ..problem import Problem
 from ..result import Interrupted, Result
 from .jobs import Options, run, solve_in_worker
@@ -36,7 +36,8 @@ def solve(problem: Problem, x0: Tree, options: Options, began: float, first: int
         first=first,
     )
     bar = ProgressBar(options.copies * len(plan.whole.members), options.progress)
-    with contextlib.closing(bar), compiling(bool(options.kernels), bar.compiling):
+    kernels = compiles(options.members, None, options.choice)
+    with contextlib.closing(bar), compiling(kernels, bar.compiling):
         return _Batch(plan, options, bar, began).solved()
 
 

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.arrays import CPU, Array, device_of, epsilon, real_dtype, working_on
-from ..compiler import compiling
-from ..compiler.backends.triton import backend as cuda
+from ..compiler import Unsupported, compiles, compiling, kernel_backend, note_small_call
 from ..result import Evaluations, Execution, Result
 from ..solvers import Solver
 from ..solvers.loop.state import Limits
@@ -18,17 +17,11 @@ from .rounds import Run
 from .starts import best_copies
 from .watch import Progress, Watch
 
-_PATIENCE_SECONDS = 5.0
-"""Small solves of one kind are compiled once they have taken about as long as compiling does."""
-
 _DOUBLE_DEFAULTS, _SINGLE_DEFAULTS = (1e-8, 1e-6), (1e-5, 1e-3)
 """`Limits.candidacy` and `rtol`. The first decides, unless the condition number is over 100."""
 
 _CANDIDATE_SHARE = 0.1
 """Of the user's `rtol`, so that most members pass when they are first examined."""
-
-_REMEMBERED = 1024
-_uncompiled: dict[Hashable, float] = {}
 
 
 class Options(NamedTuple):
@@ -48,8 +41,10 @@ class Options(NamedTuple):
     progress: bool | None
     device: str | None
     compile: bool | None
-    kernels: bool | None
-    """Whether to build them where there can be any. None builds them once that would have paid."""
+    choice: bool | None
+    """`compile`, or else what a surrounding `compiling` asks for."""
+    members: int
+    """Of the whole batch, in all its copies."""
 
     @property
     def needs_hessian(self) -> bool:
@@ -61,11 +56,14 @@ def run(
     job: Job, options: Options, watch: Watch, bar: ProgressBar
 ) -> tuple[Result, KeyboardInterrupt | None]:
     """The result, without its times, and the Ctrl-C that cut it short if one did."""
-    obstacle = cuda.obstacle(device := device_of(job.x0))
-    if obstacle and options.compile:
-        raise ValueError(f"compile is True, but {obstacle}")
-    kind = None if obstacle or options.kernels is not None else _kind_of(job, options.solver)
-    kernels = not obstacle and bool(options.kernels or _uncompiled.get(kind, 0) > _PATIENCE_SECONDS)
+    device, kind = device_of(job.x0), _kind_of(job, options.solver)
+    try:
+        backend = kernel_backend(device)
+    except Unsupported as obstacle:
+        if options.compile:
+            raise ValueError(f"compile is True, but {obstacle}") from None
+        backend = None
+    kernels = backend is not None and compiles(options.members, kind, options.choice)
     began = time.perf_counter()
     with working_on(device), compiling(kernels, bar.compiling):
         whole_kernel = kernels and job.caller is None and options.compile
@@ -75,11 +73,8 @@ def run(
         except KeyboardInterrupt as stop:
             rounds.stop_all()
             return _result(rounds, options.copies), stop
-        if kind is not None and not kernels:
-            if len(_uncompiled) >= _REMEMBERED:
-                _uncompiled.clear()
-            # A first call may spend long on CuPy's own compiling, so one counts for 1 s at most.
-            _uncompiled[kind] = _uncompiled.get(kind, 0) + min(time.perf_counter() - began, 1)
+        if backend and not kernels and options.choice is None:
+            note_small_call(kind, time.perf_counter() - began)
         return _result(rounds, options.copies), None
 
 

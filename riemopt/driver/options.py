@@ -10,8 +10,7 @@ import numpy as np
 
 from .._core.arrays import Array, is_dask, whole_number
 from .._core.trees import leaves
-from ..compiler import compiling
-from ..compiler.runtime.jit import COMPILE_FROM_MEMBERS, wanted
+from ..compiler import compiling, wanted
 from ..problem import Problem
 from ..result import Result
 from ..solvers import Solver, TrustRegion
@@ -95,7 +94,6 @@ def minimize(
     members = count_members(problem, x0)
     members = 1 if members is None else members
     copies = count_copies(problem.manifold, whole_number("starts", starts, 1), x0 is not None)
-    choice = wanted() if compile is None else compile
     options = Options(
         solver=solver,
         gtol=gtol,
@@ -110,7 +108,8 @@ def minimize(
         progress=progress,
         device=device,
         compile=compile,
-        kernels=choice if choice is not None else copies * members >= COMPILE_FROM_MEMBERS or None,
+        choice=wanted() if compile is None else bool(compile),
+        members=copies * members,
     )
     if not any(map(is_dask, leaves((x0, problem.data)))):
         return solve(problem, x0, options, began)

@@ -23,9 +23,7 @@ from .._core.arrays import (
     working_on,
 )
 from .._core.trees import Tree, count_of, leaves, map_arrays, map_leaves
-from ..compiler.passes.derivatives import NoDerivative
-from ..compiler.tracing.tracer import Untraceable
-from ..compiler.tracing.validation import Recording
+from ..compiler import NoDerivative, Recording, Untraceable
 from ..manifolds import Manifold
 from ..objective.derivation import Callbacks, Caller, explain, missing_gradient, warn_of_loop
 from ..objective.programs import Objective

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from .._core.arrays import (
-    CPU,
     Array,
     device_of,
     is_dense,
@@ -17,10 +16,19 @@ from .._core.arrays import (
     to_host,
 )
 from .._core.trees import copied, count_of, leaves, map_arrays, put, take
-from ..compiler import Halt, Table, Tracer, compiling
-from ..compiler.backends.triton.emitter import Unsupported
-from ..compiler.runtime.jit import call_jit, run_as_kernel
-from ..compiler.runtime.packing import Arguments, unpacked
+from ..compiler import (
+    Arguments,
+    Halt,
+    Table,
+    Tracer,
+    Unsupported,
+    array_backend,
+    call_jit,
+    compiling,
+    kernel_backend,
+    run_as_kernel,
+    unpacked,
+)
 from ..manifolds import Manifold
 from ..objective.programs import Objective
 from ..result import History, Status
@@ -33,11 +41,7 @@ from .plan import Job
 from .progress import ProgressBar
 from .watch import Progress, Watch
 
-# Bytes of points and data in one chunk. On the CPU a chunk's work stays in the cache.
-_CPU_CHUNK_BYTES, _GPU_CHUNK_BYTES = 2**22, 2**29
 SCALAR_BYTES = 256  # about what a member's counters, scales and records take
-# Iterations in the first round and in the longest. Between rounds a GPU waits for the host.
-_CPU_ROUNDS, _GPU_ROUNDS, _KERNEL_ROUNDS = (64, 256), (256, 256), (1024, 1024)
 _HISTORY_ROOM = 2**22  # members times iterations that a round may reserve before it needs them
 # A member's standing is its iteration count plus these flags, so one maximum tells it all.
 _LIVE, _OFF = 2**32, 2**33
@@ -65,8 +69,8 @@ class Run:
         live: Array | None = None  # all of them
         count, until = self.members, -1
         while count or live is None:
-            first, longest = _CPU_ROUNDS if self.device == CPU else _GPU_ROUNDS
-            first, longest = (first, longest) if self.whole_kernel is False else _KERNEL_ROUNDS
+            backend = array_backend if self.whole_kernel is False else kernel_backend
+            first, longest = backend(self.device).round_lengths
             room = max(32, until, _HISTORY_ROOM // max(self._width, 1))
             until += watch.round_length(min(max(until, first), longest, room))
             until = min(until, int(limits.max_iterations))
@@ -212,7 +216,7 @@ class Run:
         for a in (*leaves(self.job.x0), *self.job.objective.arguments):
             if is_dense(a) and len(a) == self.members > 0:
                 member += a.nbytes // self.members
-        budget = _CPU_CHUNK_BYTES if self.device == CPU else _GPU_CHUNK_BYTES
+        budget = array_backend(self.device).chunk_bytes
         return math.ceil(count / math.ceil(count * member / budget)) if count else 1
 
     def _table(self, until: int) -> Table:

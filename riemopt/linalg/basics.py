@@ -4,10 +4,9 @@ import functools
 
 import numpy as np
 
-from .._core.arrays import Array, Shape, epsilon, real_dtype, tiny
+from .._core.arrays import Array, Shape, epsilon, member_shape, real_dtype, tiny
 from .._core.trees import Parts, spread
-from ..compiler import Tracer, constant_like, when
-from ..compiler.ir.operations import inner_product, over_member
+from ..compiler import Tracer, choose, constant_like, inner_product, over_member, when
 
 
 def adjoint(a: Array) -> Array:
@@ -24,7 +23,8 @@ def skew_part(a: Array) -> Array:
 
 def gram(a: Array) -> Array:
     """aᴴa. Given one array twice, NumPy takes a route that is slower for small matrices."""
-    twin = isinstance(a, np.ndarray) and a.dtype.kind == "f" and a.shape[-2] * a.shape[-1] <= 512
+    twin = a.dtype.kind == "f" and a.shape[-2] * a.shape[-1] <= 512
+    twin = twin and choose(a, "lapack", "products") == "lapack"
     return adjoint(a) @ (a.copy() if twin else a)
 
 
@@ -70,7 +70,7 @@ def safe_size(a: Array) -> Array:
 
 def column_dots(u: Array, v: Array) -> Array:
     """Re uᴴv of each column, as a row."""
-    if isinstance(u, np.ndarray) and u.dtype.kind == "f":  # without the temporary
+    if choose(u, "lapack", "products") == "lapack" and u.dtype.kind == "f":  # without a temporary
         return np.einsum("...ij,...ij->...j", u, v)[..., None, :]
     return (u.conj() * v).real.sum(-2, keepdims=True)
 
@@ -87,7 +87,7 @@ def _divisor(size: Array) -> Array:
 def norm(a: Array) -> Array:
     """The Frobenius norm, at any scale."""
     square = inner(a, a)
-    if isinstance(square, Tracer) and square.trace.symbolic:  # a user's callback cannot branch
+    if choose(square, "symbolic", "products") == "symbolic":
         return np.sqrt(square)
     lost = (square < tiny(a) / epsilon(a)) | (square == np.inf)
     return when(lost, _scaled_norm, np.sqrt(square), a)
@@ -116,11 +116,11 @@ def nan_unless(condition: Array, a: Array) -> Array:
 
 
 def trace(a: Array) -> Array:
-    return np.trace(a) if isinstance(a, Tracer) else np.trace(a, axis1=1, axis2=2)
+    return np.trace(a, axis1=a.ndim - 2, axis2=a.ndim - 1)
 
 
 def diagonal(a: Array) -> Array:
-    return np.diagonal(a) if isinstance(a, Tracer) else np.diagonal(a, axis1=1, axis2=2)
+    return np.diagonal(a, axis1=a.ndim - 2, axis2=a.ndim - 1)
 
 
 def eye_like(a: Array, shape: Shape | None = None) -> Array:
@@ -132,8 +132,7 @@ def noise_like(a: Array, shape: Shape | None = None) -> Array:
     """One fixed array with entries in (-1, 1), by default of a member's shape."""
     if isinstance(a, tuple):
         return Parts(map(noise_like, a))
-    shape = shape or (a.shape if isinstance(a, Tracer) else a.shape[1:])
-    return constant_like(a, _noise, shape, a.dtype)
+    return constant_like(a, _noise, shape or member_shape(a), a.dtype)
 
 
 def _eye(shape: Shape, dtype: np.dtype) -> np.ndarray:

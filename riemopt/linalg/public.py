@@ -20,8 +20,7 @@ from .._core.arrays import (
 )
 from .._core.chunks import in_chunks, members_in_cache
 from .._core.trees import map_arrays
-from ..compiler import Tracer, over_stacks
-from ..compiler.runtime import launch_cache
+from ..compiler import Tracer, launch_cache, over_stacks
 from .decompositions import eigen, householder, polar_factors, singular
 from .functions import general, statistics
 

@@ -4,9 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler import Tracer, over_stacks
-from ..compiler.tracing.numpy_api import floats, implements, lifted
-from ..compiler.tracing.tracer import trace_of
+from ..compiler import Tracer, floats, implements, lifted, over_stacks, trace_of
 from .decompositions.cholesky import cholesky_pair
 from .decompositions.eigen import eigh_of_lower
 from .decompositions.eigen_refinement import mirrored

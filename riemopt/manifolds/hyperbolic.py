@@ -7,7 +7,7 @@ import numpy as np
 
 from .._core.arrays import Array, Shape, epsilon
 from .._core.trees import spread
-from ..compiler import Tracer, when
+from ..compiler import choose, when
 from ..linalg.basics import inner, largest, nan_unless, norm, scaled
 from .machinery.curved import Curved
 
@@ -129,7 +129,7 @@ class PoincareBall(_Hyperbolic):
 
 def _joined(time: Array, x: Array) -> Array:
     """x with another first coordinate."""
-    if isinstance(x, Tracer):
+    if choose(x, "library", "masks") == "masks":
         return np.where(x.trace.lift(np.arange(len(x), dtype=np.int32)) == 0, time, x)
     joined = x.copy()
     joined[:, 0] = time

@@ -7,8 +7,7 @@ import numpy as np
 
 from .._core.arrays import Array, Shape, epsilon, tiny
 from .._core.trees import spread
-from ..compiler import when, while_loop
-from ..compiler.ir.operations import over_last
+from ..compiler import over_last, when, while_loop
 from ..linalg.basics import inner, largest, nan_unless
 from .euclidean import checked_sides
 from .machinery.curved import Curved

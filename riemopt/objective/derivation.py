@@ -12,16 +12,27 @@ import numpy as np
 from .._core.arrays import CPU, Array, device_of, is_dense, is_sparse, namespace, to_device, to_host
 from .._core.specs import ArraySpec, Named, structured
 from .._core.trees import Tree, count_of, leaves, map_leaves, put, rebuilt, take
-from ..compiler import Opaque, Tracer
-from ..compiler.backends.numpy import run_graph
-from ..compiler.ir.graph import Graph
-from ..compiler.passes.derivatives import NoDerivative, pull_back, push_forward
-from ..compiler.passes.hoisting import Prelude, hoisted
-from ..compiler.passes.simplify import Simplifier
-from ..compiler.tracing.captures import same_values
-from ..compiler.tracing.primitives import describe_place, users_stack_level
-from ..compiler.tracing.tracer import Untraceable
-from ..compiler.tracing.validation import Recording, checked, floating, protected, record
+from ..compiler import (
+    Graph,
+    NoDerivative,
+    Opaque,
+    Prelude,
+    Recording,
+    Simplifier,
+    Tracer,
+    Untraceable,
+    checked,
+    describe_place,
+    floating,
+    hoisted,
+    protected,
+    pull_back,
+    push_forward,
+    record,
+    run_graph,
+    same_values,
+    users_stack_level,
+)
 from ..problem import Problem
 from .programs import HessianSource, Objective
 

@@ -4,10 +4,7 @@ from typing import Any, Literal, NamedTuple
 
 from .._core.arrays import Array
 from .._core.trees import Tree, leaves, rebuilt
-from ..compiler import Opaque
-from ..compiler.backends.numpy import run_graph
-from ..compiler.ir.graph import Graph
-from ..compiler.passes.hoisting import Prelude
+from ..compiler import Graph, Opaque, Prelude, run_graph
 from ..manifolds import Manifold
 
 HessianSource = Literal["ehess", "hess", "differences"]

@@ -1,7 +1,8 @@
-"""The derivative of each operation in the table, as a rule for reverse mode.
+"""The record of an operation, and those of the operations that work entry by entry.
 
-A rule takes the cotangent g of the result y, then y and the operands, and gives one operand's
-cotangent. That of a complex z is ∂/∂Re + i ∂/∂Im, so a holomorphic step gives g conj(f'(z)).
+A reverse rule takes the cotangent g of the result y, then y and the operands, and gives one
+operand's cotangent. That of a complex z is ∂/∂Re + i ∂/∂Im, so a holomorphic step gives
+g conj(f'(z)). The caller sums over the axes that the operand was broadcast along.
 """
 
 import math
@@ -10,13 +11,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._core.arrays import Array
-from ..passes.simplify import is_length
-from ..tracing.indexing import add_at
-from ..tracing.numpy_api import GUARD
-from ..tracing.tracer import cast, reshaped
+from ..._core.arrays import Array, Shape
 
 Rule = Callable[..., Any]
+
+GUARD = "guard"
+"""The `attr` of a `where` whose other branch must do no harm to derivatives, whatever made it."""
+
+NORM = "norm"
+"""The `attr` of a square root whose argument is a sum of squares."""
+
+
+class Operation(NamedTuple):
+    """All that the compiler knows of an operation, apart from each back end's code for it."""
+
+    shape: Callable[..., Shape]
+    """(attr, *shapes of one member's operands) -> shape of its result."""
+    run: Callable[..., Array]
+    """(node, *operands) -> result, all with a leading batch axis."""
+    reverse: Rule | None = None
+    """(i, g, y, *operands) -> the cotangent of operand i, or None if it has none."""
 
 
 class Masked(NamedTuple):
@@ -25,6 +39,10 @@ class Masked(NamedTuple):
     mask: Array
     value: Array
     is_guard: bool = False
+
+
+def is_length(a: Array) -> bool:
+    return a.node.op in ("absolute", "hypot") or (a.node.op, a.node.attr) == ("sqrt", NORM)
 
 
 def _nonzero(length: Array) -> Array:
@@ -41,34 +59,13 @@ def _taken(g: Array, chosen: Array, tie: Array) -> Masked:
     return Masked(chosen, np.where(tie, 0.5 * g, g))
 
 
-def _holomorphic(*rules: Rule) -> tuple[Rule, ...]:
-    return tuple(
-        lambda g, *values, rule=rule: rule(g, *(a.conj() for a in values)) for rule in rules
-    )
+def _smooth(*rules: Rule | None) -> Rule:
+    """From one rule for each operand."""
+    return lambda i, *values: rule(*values) if (rule := rules[i]) else None
 
 
-_HOLOMORPHIC: dict[str, tuple[Rule, ...]] = {
-    "multiply": (lambda g, y, a, b: g * b, lambda g, y, a, b: g * a),
-    "divide": (lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b * y)),
-    "power": (_power_base, lambda g, y, a, b: g * y * np.log(np.where(a == 0, 1, a))),
-    "sqrt": (lambda g, y, a: 0.5 * g / (_nonzero(y) if is_length(y) else y),),
-    "exp": (lambda g, y, a: g * y,),
-    "expm1": (lambda g, y, a: g * np.exp(a),),
-    "log": (lambda g, y, a: g / a,),
-    "log1p": (lambda g, y, a: g / (1 + a),),
-    "sin": (lambda g, y, a: g * np.cos(a),),
-    "cos": (lambda g, y, a: -g * np.sin(a),),
-    "tan": (lambda g, y, a: g * (1 + y * y),),
-    "sinh": (lambda g, y, a: g * np.cosh(a),),
-    "cosh": (lambda g, y, a: g * np.sinh(a),),
-    "tanh": (lambda g, y, a: g * (1 - y * y),),
-    "arcsin": (lambda g, y, a: g / np.sqrt((1 - a) * (1 + a)),),
-    "arccos": (lambda g, y, a: -g / np.sqrt((1 - a) * (1 + a)),),
-    "arctan": (lambda g, y, a: g / (1 + a * a),),
-    "arcsinh": (lambda g, y, a: g / np.cosh(y),),
-    "arccosh": (lambda g, y, a: g / np.sinh(y),),
-    "arctanh": (lambda g, y, a: g / ((1 - a) * (1 + a)),),
-}
+def _holomorphic(*rules: Rule) -> Rule:
+    return lambda i, g, *values: rules[i](g, *(a.conj() for a in values))
 
 
 def _absolute(g: Array, y: Array, a: Array) -> Array:
@@ -79,92 +76,66 @@ def _sign(g: Array, y: Array, a: Array) -> Array | None:
     return (g - y * (y.conj() * g).real) / _nonzero(abs(a)) if a.dtype.kind == "c" else None
 
 
-ELEMENTWISE_RULES: dict[str, tuple[Rule | None, ...]] = {
-    **{name: _holomorphic(*rules) for name, rules in _HOLOMORPHIC.items()},
-    "add": (lambda g, *_: g, lambda g, *_: g),
-    "subtract": (lambda g, *_: g, lambda g, *_: -g),
-    "negative": (lambda g, *_: -g,),
-    "conjugate": (lambda g, *_: g.conj(),),
-    "real": (lambda g, y, a: cast(g, a.dtype),),
-    "imag": (lambda g, y, a: 1j * g,),
-    "astype": (lambda g, y, a: cast(g if a.dtype.kind == "c" else g.real, a.dtype),),
-    "absolute": (_absolute,),
-    "sign": (_sign,),
-    "floor": (None,),
-    "ceil": (None,),
-    "hypot": (lambda g, y, a, b: g / _nonzero(y) * a, lambda g, y, a, b: g / _nonzero(y) * b),
-    "logaddexp": (lambda g, y, a, b: g * np.exp(a - y), lambda g, y, a, b: g * np.exp(b - y)),
-    "arctan2": (
-        lambda g, y, a, b: g * np.cos(y) / _nonzero(np.hypot(a, b)),
-        lambda g, y, a, b: -g * np.sin(y) / _nonzero(np.hypot(a, b)),
+_extreme = _smooth(
+    lambda g, y, a, b: _taken(g, a == y, a == b), lambda g, y, a, b: _taken(g, b == y, a == b)
+)
+
+UFUNCS: dict[str, Rule | None] = {
+    "add": lambda i, g, *_: g,
+    "subtract": lambda i, g, *_: -g if i else g,
+    "negative": lambda i, g, *_: -g,
+    "conjugate": lambda i, g, *_: g.conj(),
+    "multiply": _holomorphic(lambda g, y, a, b: g * b, lambda g, y, a, b: g * a),
+    "divide": _holomorphic(lambda g, y, a, b: g / b, lambda g, y, a, b: -(g / b * y)),
+    "power": _holomorphic(_power_base, lambda g, y, a, b: g * y * np.log(np.where(a == 0, 1, a))),
+    "sqrt": _holomorphic(lambda g, y, a: 0.5 * g / (_nonzero(y) if is_length(y) else y)),
+    "exp": _holomorphic(lambda g, y, a: g * y),
+    "expm1": _holomorphic(lambda g, y, a: g * np.exp(a)),
+    "log": _holomorphic(lambda g, y, a: g / a),
+    "log1p": _holomorphic(lambda g, y, a: g / (1 + a)),
+    "sin": _holomorphic(lambda g, y, a: g * np.cos(a)),
+    "cos": _holomorphic(lambda g, y, a: -g * np.sin(a)),
+    "tan": _holomorphic(lambda g, y, a: g * (1 + y * y)),
+    "sinh": _holomorphic(lambda g, y, a: g * np.cosh(a)),
+    "cosh": _holomorphic(lambda g, y, a: g * np.sinh(a)),
+    "tanh": _holomorphic(lambda g, y, a: g * (1 - y * y)),
+    "arcsin": _holomorphic(lambda g, y, a: g / np.sqrt((1 - a) * (1 + a))),
+    "arccos": _holomorphic(lambda g, y, a: -g / np.sqrt((1 - a) * (1 + a))),
+    "arctan": _holomorphic(lambda g, y, a: g / (1 + a * a)),
+    "arcsinh": _holomorphic(lambda g, y, a: g / np.cosh(y)),
+    "arccosh": _holomorphic(lambda g, y, a: g / np.sinh(y)),
+    "arctanh": _holomorphic(lambda g, y, a: g / ((1 - a) * (1 + a))),
+    "absolute": _smooth(_absolute),
+    "sign": _smooth(_sign),
+    "hypot": lambda i, g, y, *sides: g / _nonzero(y) * sides[i],
+    "logaddexp": lambda i, g, y, *terms: g * np.exp(terms[i] - y),
+    "arctan2": lambda i, g, y, a, b: (
+        (-g * np.sin(y) if i else g * np.cos(y)) / _nonzero(np.hypot(a, b))
     ),
-    **dict.fromkeys(
-        ("maximum", "minimum"),
-        (
-            lambda g, y, a, b: _taken(g, a == y, a == b),
-            lambda g, y, a, b: _taken(g, b == y, a == b),
-        ),
+    "maximum": _extreme,
+    "minimum": _extreme,
+    **dict.fromkeys("floor ceil isnan isfinite logical_and logical_or logical_not".split()),
+    **dict.fromkeys("less less_equal greater greater_equal equal not_equal".split()),
+}
+"""NumPy's ufuncs that are traced, each with its reverse rule. NumPy has their shapes and values."""
+
+
+def entry_by_entry(function: Callable[..., Array], reverse: Rule | None = None) -> Operation:
+    return Operation(
+        lambda _, *shapes: np.broadcast_shapes(*shapes), lambda _, *given: function(*given), reverse
+    )
+
+
+ELEMENTWISE = {
+    **{name: entry_by_entry(getattr(np, name), rule) for name, rule in UFUNCS.items()},
+    "real": entry_by_entry(np.real, lambda i, g, y, a: g.astype(a.dtype)),
+    "imag": entry_by_entry(np.imag, lambda i, g, y, a: 1j * g),
+    "where": entry_by_entry(
+        np.where, lambda i, g, y, c, *_: Masked(c if i == 1 else ~c, g, y.node.attr == GUARD)
     ),
-    "where": (
-        None,
-        lambda g, y, c, *_: Masked(c, g, y.node.attr == GUARD),
-        lambda g, y, c, *_: Masked(~c, g, y.node.attr == GUARD),
+    "astype": Operation(
+        lambda _, a: a,
+        lambda node, a: a.astype(node.dtype),
+        lambda i, g, y, a: (g if a.dtype.kind == "c" else g.real).astype(a.dtype),
     ),
 }
-"""One rule for each operand. The caller sums over the axes that the operand was broadcast along."""
-
-
-def kept(g: Array, y: Array, a: Array) -> Array:
-    """A reduction's result or cotangent, with the reduced axes back as axes of length 1."""
-    sides = iter(g.shape)
-    return reshaped(g, tuple(1 if i in y.node.attr else next(sides) for i in range(a.ndim)))
-
-
-def _max(_: int, g: Array, y: Array, a: Array) -> Masked:
-    hits = a == kept(y, y, a)
-    share = kept(g / cast(hits, a.dtype).sum(y.node.attr), y, a)
-    return Masked(hits, np.broadcast_to(share, a.shape))
-
-
-def _matmul(i: int, g: Array, y: Array, a: Array, b: Array) -> Array:
-    return a.mT.conj() @ g if i else g @ b.mT.conj()
-
-
-def _sparse_matmul(_: int, g: Array, y: Array, matrix: Array, x: Array) -> Array:
-    adjoint = g.trace.record("sparse_form", [matrix], "adjoint")
-    return g.trace.record("sparse_matmul", [adjoint, g], None, g.dtype)
-
-
-def _slice(_: int, g: Array, y: Array, a: Array) -> Array:
-    for axis, (span, length) in enumerate(zip(y.node.attr, a.shape)):
-        if span.step != 1:
-            moved = np.moveaxis(g, axis, 0)
-            g = np.moveaxis(add_at(moved, g.trace.lift(np.array(span)), length=length), 0, axis)
-        elif len(span) < length:
-            before, after = (
-                [np.zeros_like(g, shape=(*g.shape[:axis], n, *g.shape[axis + 1 :]))] if n else []
-                for n in (span.start, length - span.stop)
-            )
-            g = np.concatenate([*before, g, *after], axis)
-    return g
-
-
-def _concatenate(i: int, g: Array, y: Array, *parts: Array) -> Array:
-    axis = y.node.attr
-    start = sum(part.shape[axis] for part in parts[:i])
-    return g[(*[slice(None)] * axis, slice(start, start + parts[i].shape[axis]))]
-
-
-OTHER_RULES: dict[str, Rule] = {
-    "sum": lambda i, g, y, a: np.broadcast_to(kept(g, y, a), a.shape),
-    "max": _max,
-    "inner": lambda i, g, y, *pair: g * pair[1 - i],
-    "matmul": _matmul,
-    "sparse_matmul": _sparse_matmul,
-    "transpose": lambda i, g, y, a: g.transpose(tuple(np.argsort(y.node.attr).tolist())),
-    "reshape": lambda i, g, y, a: reshaped(g, a.shape),
-    "broadcast": lambda i, g, y, a: g,
-    "slice": _slice,
-    "concatenate": _concatenate,
-}
-"""These take the number of the operand first."""

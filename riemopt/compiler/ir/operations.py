@@ -1,30 +1,12 @@
-"""The table of operations: each one's shape rule, and how it runs on a batch of arrays."""
+"""The table of operations, with the records of those that reduce, multiply or rearrange."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..._core.arrays import Array, Shape, device_of, namespace, real_dtype
-
-
-class Operation(NamedTuple):
-    shape: Callable[..., Shape]
-    """(attr, *shapes of one member's operands) -> shape of its result."""
-    run: Callable[..., Array]
-    """(node, *operands) -> result, all with a leading batch axis."""
-
-
-UFUNCS = """
-    add subtract multiply divide negative power absolute sign conjugate maximum minimum sqrt exp
-    expm1 log log1p sin cos tan arcsin arccos arctan arctan2 hypot sinh cosh tanh arcsinh arccosh
-    arctanh logaddexp floor ceil isnan isfinite less less_equal greater greater_equal equal
-    not_equal logical_and logical_or logical_not
-""".split()
-
-
-ELEMENTWISE = frozenset((*UFUNCS, "real", "imag", "where", "astype"))
+from .elementwise import ELEMENTWISE, Masked, Operation, Rule, entry_by_entry
 
 _SHORT_ROW = 48
 
@@ -96,13 +78,48 @@ def as_slice(span: range) -> slice:
     return slice(span.start, span.stop if span.stop >= 0 else None, span.step)
 
 
-def _elementwise(function: Callable[..., Array]) -> Operation:
-    return Operation(
-        lambda _, *shapes: np.broadcast_shapes(*shapes), lambda node, *operands: function(*operands)
-    )
+def kept(g: Array, y: Array, a: Array) -> Array:
+    """A reduction's result or cotangent, with the reduced axes back as axes of length 1."""
+    sides = iter(g.shape)
+    return g.reshape(tuple(1 if i in y.node.attr else next(sides) for i in range(a.ndim)))
 
 
-def _reduction(method: str) -> Operation:
+def _max_reverse(_: int, g: Array, y: Array, a: Array) -> Masked:
+    hits = a == kept(y, y, a)
+    share = kept(g / hits.astype(a.dtype).sum(y.node.attr), y, a)
+    return Masked(hits, np.broadcast_to(share, a.shape))
+
+
+def _matmul_reverse(i: int, g: Array, y: Array, a: Array, b: Array) -> Array:
+    return a.mT.conj() @ g if i else g @ b.mT.conj()
+
+
+def _sparse_matmul_reverse(_: int, g: Array, y: Array, matrix: Array, x: Array) -> Array:
+    adjoint = g.trace.record("sparse_form", [matrix], "adjoint")
+    return g.trace.record("sparse_matmul", [adjoint, g], None, g.dtype)
+
+
+def _slice_reverse(_: int, g: Array, y: Array, a: Array) -> Array:
+    for axis, (span, length) in enumerate(zip(y.node.attr, a.shape)):
+        if span.step != 1:
+            moved, rows = np.moveaxis(g, axis, 0), g.trace.lift(np.array(span))
+            g = np.moveaxis(moved._call("add_at", moved, rows, length=length), 0, axis)
+        elif len(span) < length:
+            before, after = (
+                [np.zeros_like(g, shape=(*g.shape[:axis], n, *g.shape[axis + 1 :]))] if n else []
+                for n in (span.start, length - span.stop)
+            )
+            g = np.concatenate([*before, g, *after], axis)
+    return g
+
+
+def _concatenate_reverse(i: int, g: Array, y: Array, *parts: Array) -> Array:
+    axis = y.node.attr
+    start = sum(part.shape[axis] for part in parts[:i])
+    return g[(*[slice(None)] * axis, slice(start, start + parts[i].shape[axis]))]
+
+
+def _reduction(method: str, reverse: Rule) -> Operation:
     def run(node: Any, a: Array) -> Array:
         axes = tuple(axis + 1 for axis in node.attr)
         if not node.shape:
@@ -111,31 +128,41 @@ def _reduction(method: str) -> Operation:
             return over_last(method, a, len(axes))
         return getattr(a, method)(axis=axes)
 
-    return Operation(lambda axes, a: tuple(n for i, n in enumerate(a) if i not in axes), run)
+    return Operation(
+        lambda axes, a: tuple(n for i, n in enumerate(a) if i not in axes), run, reverse
+    )
 
 
 OPERATIONS: dict[str, Operation] = {
-    **{name: _elementwise(getattr(np, name)) for name in (*UFUNCS, "real", "imag", "where")},
-    "astype": Operation(lambda _, a: a, lambda node, a: a.astype(node.dtype)),
-    "complex": _elementwise(lambda real, imag: real + 1j * imag),
-    "sum": _reduction("sum"),
-    "max": _reduction("max"),
-    "inner": Operation(lambda *_: (), lambda node, u, v: inner_product(u, v)),
-    "matmul": Operation(_matmul_shape, lambda node, a, b: a @ b),
-    "sparse_matmul": Operation(_matmul_shape, _sparse_matmul),
+    **ELEMENTWISE,
+    "complex": entry_by_entry(lambda real, imag: real + 1j * imag),
+    "sum": _reduction("sum", lambda i, g, y, a: np.broadcast_to(kept(g, y, a), a.shape)),
+    "max": _reduction("max", _max_reverse),
+    "inner": Operation(
+        lambda *_: (), lambda _, u, v: inner_product(u, v), lambda i, g, y, *pair: g * pair[1 - i]
+    ),
+    "matmul": Operation(_matmul_shape, lambda node, a, b: a @ b, _matmul_reverse),
+    "sparse_matmul": Operation(_matmul_shape, _sparse_matmul, _sparse_matmul_reverse),
     "sparse_form": Operation(lambda _, a: a[::-1], _sparse_form),
     "transpose": Operation(
         lambda axes, a: tuple(a[axis] for axis in axes),
         lambda node, a: a.transpose(0, *(axis + 1 for axis in node.attr)),
+        lambda i, g, y, a: g.transpose(tuple(np.argsort(y.node.attr).tolist())),
     ),
-    "reshape": Operation(lambda shape, a: shape, lambda node, a: a.reshape(len(a), *node.shape)),
+    "reshape": Operation(
+        lambda shape, a: shape,
+        lambda node, a: a.reshape(len(a), *node.shape),
+        lambda i, g, y, a: g.reshape(a.shape),
+    ),
     "broadcast": Operation(
         lambda shape, a: shape,
         lambda node, a: namespace(device_of(a)).broadcast_to(a, (len(a), *node.shape)),
+        lambda i, g, y, a: g,
     ),
     "slice": Operation(
         lambda spans, a: tuple(map(len, spans)),
         lambda node, a: a[(slice(None), *map(as_slice, node.attr))],
+        _slice_reverse,
     ),
-    "concatenate": Operation(_concatenate_shape, _concatenate),
+    "concatenate": Operation(_concatenate_shape, _concatenate, _concatenate_reverse),
 }

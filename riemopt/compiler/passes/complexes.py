@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._core.arrays import real_dtype
-from ..backends.triton.emitter import Unsupported
+from ..backends.base import Unsupported
 from ..ir.graph import INPUTS, Graph, Node, stored_array
 from ..tracing.tracer import Trace, Tracer, cast, with_rank
 

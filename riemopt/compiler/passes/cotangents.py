@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._core.arrays import Array, Shape
-from ..ir.elementwise import OTHER_RULES, Masked, kept
-from ..tracing.numpy_api import GUARD
+from ..ir.elementwise import GUARD, Masked
+from ..ir.operations import OPERATIONS, kept
 from ..tracing.tracer import cast, elementwise, reshaped, with_rank
 
 Masks = frozenset[int]
@@ -117,9 +117,13 @@ def through(
     else:  # the guards can wait, which keeps a broadcast value small
         is_zeroed = g.is_zeroed and op not in ("inner", "max")
         value = g._replace(guards=frozenset()).zeroed()
-    answer = OTHER_RULES[op](i, value, y, *operands)
+    answer = _reverse(i, value, y, *operands)
     value = answer.value if isinstance(answer, Masked) else answer
     return g.moved(value, lambda mask: _moved(mask, y, i, operands), is_zeroed).then(answer)
+
+
+def _reverse(i: int, g: Array, y: Array, *operands: Array) -> Any:
+    return OPERATIONS[y.node.op].reverse(i, g, y, *operands)  # type: ignore[misc]
 
 
 def _moved(mask: Array, y: Array, i: int, operands: Sequence[Array]) -> Array:
@@ -140,8 +144,8 @@ def _moved(mask: Array, y: Array, i: int, operands: Sequence[Array]) -> Array:
         )
         if all(mask.shape[j] == 1 for j, (n, m) in spans if n != m or j in flipped):
             return mask
-        return linear_image(mask, y, lambda ones: OTHER_RULES[op](i, ones, y, *operands))
-    return OTHER_RULES[op](i, mask, y, *operands)
+        return linear_image(mask, y, lambda ones: _reverse(i, ones, y, *operands))
+    return _reverse(i, mask, y, *operands)
 
 
 def _reshaped(mask: Array, old: Shape, new: Shape) -> Array:
@@ -167,5 +171,5 @@ def _through_matmul(
     else:  # this needs no mask, so that it is done once, and shared data stays shared
         needed = np.isfinite(other)
     pair[1 - i] = elementwise("where", needed, other, 0, attr=GUARD)
-    value = OTHER_RULES["matmul"](i, g.zeroed(), y, *pair)
+    value = _reverse(i, g.zeroed(), y, *pair)
     return g.moved(value, lambda mask: any_along(mask, [before if i else last]), True)

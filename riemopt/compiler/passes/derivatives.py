@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.arrays import Array
-from ..ir.elementwise import ELEMENTWISE_RULES, OTHER_RULES
+from ..ir.elementwise import ELEMENTWISE
 from ..ir.graph import INPUTS, Graph
 from ..tracing.indexing import add_at, take
 from ..tracing.primitives import record_map
@@ -73,10 +73,10 @@ def _through_operation(
     for i, a in enumerate(operands):
         if a.position not in active:
             continue
-        if op in OTHER_RULES:
+        if op not in ELEMENTWISE:
             yield a, through(y, i, g, operands, active)
-        elif (rule := ELEMENTWISE_RULES[op][i]) and (
-            answer := rule(g.value, y, *operands)
+        elif (rule := ELEMENTWISE[op].reverse) and (
+            answer := rule(i, g.value, y, *operands)
         ) is not None:
             yield a, g.then(answer)
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..backends.numpy import evaluate
 from ..ir.graph import INPUTS, Graph
+from ..runtime.interpreter import evaluate
 from ..tracing.tracer import Tracer
 from .simplify import Simplifier
 

@@ -6,13 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._core.arrays import Shape, real_dtype
-from ..backends.numpy import replay
+from ..ir.elementwise import ELEMENTWISE, NORM, is_length
 from ..ir.graph import INPUTS, Graph, stored_array
-from ..ir.operations import ELEMENTWISE
+from ..runtime.interpreter import replay
 from ..tracing.tracer import Trace, Tracer, elementwise, is_precise, reshaped
-
-NORM = "norm"
-"""The `attr` of a square root whose argument is a sum of squares."""
 
 _DEEPEST = 12
 """How many steps back a rewrite may look, so that its work does not grow with the graph."""
@@ -298,10 +295,6 @@ def _is_square(a: Any) -> bool:
 
 
 # A length has no derivative at 0, but its square has, if it is written without the root.
-
-
-def is_length(a: Tracer) -> bool:
-    return a.node.op in ("absolute", "hypot") or (a.node.op, a.node.attr) == ("sqrt", NORM)
 
 
 def _carriers(a: Any) -> tuple[int, ...]:

@@ -1,68 +1,30 @@
-"""`@jit`: a function becomes one kernel where it can, and runs on arrays where it cannot."""
+"""`@jit`: a function becomes one kernel where it can, and runs as it stands where it cannot."""
 
 import contextlib
-import contextvars
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from ..._core.trees import Tree, flatten, unflatten
-from ..backends.triton import backend as cuda
-from ..backends.triton.emitter import Unsupported
+from ..backends import choice
+from ..backends.base import Backend, Unsupported
 from ..ir.graph import Graph
 from ..tracing.tracer import Trace, Tracer, Untraceable
 from .kernel import Kernel
 from .packing import Arguments, Form, Packed, Results, unpacked
+from .policy import announced, compiles, compiling, wanted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-COMPILE_FROM_MEMBERS = 256
-"""Smaller batches run on arrays unless the caller asks, since a kernel takes seconds to build."""
-
-
-class _Policy(NamedTuple):
-    wanted: bool | None
-    announce: Callable[[], contextlib.AbstractContextManager] = contextlib.nullcontext
-
-
-_policy = contextvars.ContextVar("policy", default=_Policy(None))  # noqa: B039  (immutable)
-
-
-class compiling:
-    """Within `with compiling(True)` or `(False)`, build GPU kernels or none, for any batch size.
-
-    `announce()` is a context that surrounds each build.
-    """
-
-    def __init__(self, wanted: bool, announce: Callable[[], Any] = contextlib.nullcontext) -> None:
-        self._policy = _Policy(wanted, announce)
-
-    def __enter__(self) -> None:
-        self._token = _policy.set(self._policy)
-
-    def __exit__(self, *_: object) -> None:
-        _policy.reset(self._token)
-
-
-def wanted() -> bool | None:
-    """What the innermost `compiling` asks for, or None outside of any."""
-    return _policy.get().wanted
-
-
-def compiles(members: int) -> bool:
-    """Whether a batch of this size is worth a kernel, if there can be one."""
-    choice = _policy.get().wanted
-    return members >= (1 if choice else COMPILE_FROM_MEMBERS) and choice is not False
 
 
 def jit(function: Function) -> Function:
     """Mark a function of trees as worth compiling.
 
     Arrays, NumPy scalars and tables are the kernel's arguments. Every other leaf must be hashable,
-    and each value of it gets a kernel of its own. If there can be no kernel, the function's body
-    runs on arrays, and the marked functions that it calls get their chance.
+    and each value of it gets a kernel of its own. If there can be no kernel, the function runs
+    as Python, and each `jit` function that it calls is compiled on its own.
     """
 
     @functools.wraps(function)
@@ -73,8 +35,8 @@ def jit(function: Function) -> Function:
 
 
 def call_jit(function: Callable[..., Tree], *arguments: Any) -> Tree | Results:
-    """What a marked function does, except that a kernel's tuple of results stays packed."""
-    if _policy.get().wanted is not False:
+    """What a `jit` function does, except that a kernel's tuple of results stays packed."""
+    if wanted() is not False:
         try:
             return run_as_kernel(function, *arguments)
         except Unsupported:
@@ -83,8 +45,8 @@ def call_jit(function: Callable[..., Tree], *arguments: Any) -> Tree | Results:
 
 
 def packed(tree: tuple) -> Tree | Packed:
-    """For an argument that many calls of marked functions will get."""
-    if _policy.get().wanted is not False:
+    """For an argument that many calls of `jit` functions will get."""
+    if wanted() is not False:
         with contextlib.suppress(Unsupported):
             return Arguments(tree)
     return tree
@@ -99,19 +61,19 @@ def run_as_kernel(function: Callable[..., Tree], *arguments: Any) -> Tree | Resu
 
 
 def kernel_for(function: Callable[..., Tree], arguments: Packed) -> Kernel:
-    kernel = _build(function, arguments.form.plain, cuda.target(arguments.device))
+    kernel = _build(function, arguments.form.plain, choice.kernel_backend(arguments.device))
     if isinstance(kernel, str):
         raise Unsupported(kernel)
     return kernel
 
 
 @functools.lru_cache(maxsize=1024)
-def _build(function: Callable, form: Form, target: cuda.Target) -> Kernel | str:
+def _build(function: Callable, form: Form, backend: Backend) -> Kernel | str:
     """The kernel, or the reason why there is none."""
     try:
-        with _policy.get().announce():
-            graph, results = _trace(function, form.skeleton, form.signature)
-            return Kernel(graph, form.signature, results, target)
+        with announced():
+            graph, results = _trace(function, form.skeleton, form.signature, backend)
+            return Kernel(graph, form.signature, results, backend)
     except (Unsupported, Untraceable) as reason:
         return str(reason)
     except RecursionError:
@@ -123,11 +85,14 @@ def trace_function(function: Callable[..., Tree], arguments: tuple) -> tuple[Gra
     values: list[Tracer] = []
     skeleton = flatten(arguments, values)
     kinds = [a.node.op if a.node.op in ("number", "table") else "array" for a in values]
-    return _trace(function, skeleton, [(k, a.shape, a.dtype) for k, a in zip(kinds, values)])
+    signature = [(kind, a.shape, a.dtype) for kind, a in zip(kinds, values)]
+    return _trace(function, skeleton, signature, values[0].trace.backend)
 
 
-def _trace(function: Callable[..., Tree], skeleton: Hashable, signature: Any) -> tuple[Graph, Any]:
-    trace = Trace()
+def _trace(
+    function: Callable, skeleton: Hashable, signature: Any, backend: Any
+) -> tuple[Graph, Any]:
+    trace = Trace(backend=backend)
     arguments = unflatten(skeleton, iter([trace.argument(*entry) for entry in signature]))
     outputs: list[Tracer] = []
     with compiling(False), np.errstate(all="ignore"):

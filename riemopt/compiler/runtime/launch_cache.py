@@ -5,15 +5,13 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from ..._core.arrays import Array, Shape, is_cupy
-from ..backends.triton.emitter import Unsupported
-from .jit import compiles, compiling, kernel_for, wanted
+from ..backends.base import Unsupported
+from .jit import kernel_for
 from .packing import Arguments
-
-COMPILE_FROM_CALLS = 16
-"""A small call is compiled when it has been made this often with arrays of the same shapes."""
+from .policy import compiles, compiling, note_small_call, wanted
 
 _REMEMBERED = 4096
-_known: dict[Hashable, Any] = {}  # a shortcut, or a count of calls
+_known: dict[Hashable, Callable] = {}
 
 
 def layout(name: Hashable, arrays: Sequence[Any]) -> Hashable | None:
@@ -30,25 +28,17 @@ def layout(name: Hashable, arrays: Sequence[Any]) -> Hashable | None:
 
 
 def repeat(key: Hashable, arrays: Sequence[Array]) -> Array | None:
-    """The result, if there is a shortcut that these arrays can take."""
-    shortcut = _known.get(key)
-    return shortcut(arrays) if callable(shortcut) and wanted() is not False else None
+    """The result, if there is a launch that these arrays can take."""
+    launch = _known.get(key)
+    return launch(arrays) if launch and wanted() is not False else None
 
 
 def compiling_if_frequent(key: Hashable | None) -> Any:
-    """A context for a call that took no shortcut, which compiles once there have been enough."""
-    frequent = key is not None and wanted() is None and _is_frequent(key)
-    return compiling(True) if frequent else contextlib.nullcontext()
-
-
-def _is_frequent(key: Hashable) -> bool:
-    if len(_known) >= _REMEMBERED:
-        _known.clear()
-    calls = _known.get(key, 0)
-    if callable(calls):
-        return True
-    _known[key] = calls + 1
-    return calls + 1 >= COMPILE_FROM_CALLS
+    """A context for a call that found no launch, which compiles once there have been enough."""
+    if key is None or wanted() is not None:
+        return contextlib.nullcontext()
+    note_small_call(key)
+    return compiling(True) if compiles(0, key) else contextlib.nullcontext()
 
 
 def remember(
@@ -63,4 +53,6 @@ def remember(
     except Unsupported:
         return
     if packed.words[::2] == [a.data.ptr for a in given]:
+        if len(_known) >= _REMEMBERED:
+            _known.clear()
         _known[key] = kernel.bound(packed.words[1::2], packed.members, shape)

@@ -10,8 +10,8 @@ from typing import Any
 
 from ..._core.arrays import Array, device_of
 from ..._core.trees import Tree, flatten, unflatten
-from ..backends.triton import backend as cuda
-from ..backends.triton.emitter import Unsupported, loads_wide
+from ..backends.base import Unsupported, loads_wide
+from ..backends.choice import array_backend
 from ..tracing.tracer import Tracer
 
 
@@ -112,7 +112,7 @@ class Arguments(Packed):
 
     @functools.cached_property
     def words(self) -> list[Any]:  # type: ignore[override]
-        address, words = cuda.target(self.device).address, []
+        address, words = array_backend(self.device).address, []
         for i, entry in enumerate(self.form.signature):
             a = self._values[i]
             if type(entry) is Form:
@@ -148,7 +148,7 @@ class Results(Packed):
 
     def _array(self, i: int) -> Array:
         _, shape, dtype = self.form.signature[i]
-        view = cuda.target(self.device).view
+        view = array_backend(self.device).view
         return view(self._memory[i], self.words[2 * i], (self.members, *shape), dtype)
 
     def __getitem__(self, position: int) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._core.arrays import CPU, Array, device_of, to_device, to_host
+from ..._core.arrays import Array, device_of, to_device, to_host
 from ..._core.cores import heed_interrupt
 from ..._core.trees import (
     Tree,
@@ -25,14 +25,11 @@ from ..._core.trees import (
     take,
     unflatten,
 )
+from ..backends.choice import array_backend
 from ..runtime import halting
 from ..runtime.jit import call_jit, packed, trace_function
 from ..runtime.packing import unpacked
 from .tracer import Tracer, trace_of
-
-# Gathering costs a GPU many launches, so finished members ride along until they have cost this
-# many bytes of traffic, or this many passes. cuBLAS spends on the tiniest member as on 2 kB.
-_GPU_IDLE_BYTES, _GPU_IDLE_PASSES, _GPU_LEAST_MEMBER_BYTES = 2**29, 64, 2048
 
 
 class ExternalCall(NamedTuple):
@@ -56,7 +53,7 @@ def while_loop(
 ) -> Tree:
     """For each member, `state = body(state, *fixed)` while `going(state, *fixed)`.
 
-    With an external call, `body` also gets the question and its answer. If the answer cannot be compiled,
+    With an external call, `body` also gets its question and answer. If that cannot be compiled,
     everything between two answers is still one kernel.
 
     On arrays and within a `Halt`, a `timed` loop ends early once the time is up, and an
@@ -240,12 +237,9 @@ def _record(op: str, condition: Tracer, attr: tuple, state: Tree, others: tuple)
 
 def _patience(device: int, members: int, tree: tuple) -> int:
     """For how many passes finished members ride along, once they are half of the batch."""
-    if device == CPU:
-        return 1
     values: list[Array] = []
     flatten(tree, values)
-    size = members * _GPU_LEAST_MEMBER_BYTES + sum(getattr(a, "nbytes", 0) for a in values)
-    return min(_GPU_IDLE_PASSES, 1 + _GPU_IDLE_BYTES // size)
+    return array_backend(device).idle_passes(members, sum(getattr(a, "nbytes", 0) for a in values))
 
 
 def _merged(whole: Tree, members: Array, part: Tree) -> Tree:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.arrays import Array, device_of, namespace, real_dtype, to_host
+from ..backends.choice import choose
 from .primitives import primitive
 from .tracer import FUNCTIONS, Tracer, cast, elementwise, reshaped
 
@@ -20,7 +21,7 @@ def _hits(index: Tracer, length: int, rank: int) -> Tracer:
 @primitive(lambda a, index: [(index.shape + a.shape[1:], a.dtype)])
 def take(a: Array, index: Array) -> Array:
     """`a[index]` for each member, with a row of indices that are in range."""
-    if isinstance(a, Tracer):
+    if choose(a, "library", "masks") == "masks":
         return cast(np.where(_hits(index, len(a), a.ndim), a, 0).sum(1), a.dtype)
     if len(index) == 1 or (len(index) and not index.strides[0]):
         return a.take(index[0], axis=1)
@@ -30,7 +31,7 @@ def take(a: Array, index: Array) -> Array:
 @primitive(lambda values, index, length: [((length, *values.shape[1:]), values.dtype)])
 def add_at(values: Array, index: Array, length: int) -> Array:
     """Zeros with `length` rows, to which row i of the values is added at row `index[i]`."""
-    if isinstance(values, Tracer):
+    if choose(values, "library", "masks") == "masks":
         return np.where(_hits(index, length, values.ndim), values[:, None], 0).sum(0)
     xp, real = namespace(device_of(values)), real_dtype(values.dtype)
     total = xp.zeros((len(values), length, *values.shape[2:]), values.dtype)
@@ -132,4 +133,4 @@ def _flat_index(indices: list[Any], sides: tuple[int, ...]) -> tuple[Any, Any]:
     return flat, inside
 
 
-FUNCTIONS["getitem"] = _getitem
+FUNCTIONS.update(getitem=_getitem, add_at=add_at)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ..._core.arrays import Shape, is_sparse, real_dtype
-from ..ir.operations import UFUNCS
+from ..ir.elementwise import GUARD, UFUNCS
 from .tracer import (
     FUNCTIONS,
     SPARSE_REFUSAL,
@@ -24,9 +24,6 @@ from .tracer import (
 )
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-GUARD = "guard"
-"""The `attr` of a `where` whose other branch must do no harm to derivatives, whatever made it."""
 
 _REAL_NUMBERS = (int, float, np.integer, np.floating)
 

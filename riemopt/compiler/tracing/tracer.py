@@ -8,9 +8,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..._core.arrays import Array, Shape, is_cupy, is_sparse
+from ..._core.arrays import Array, Shape, Traced, is_cupy, is_sparse
+from ..ir.elementwise import ELEMENTWISE
 from ..ir.graph import BARE, Graph, Node
-from ..ir.operations import ELEMENTWISE, OPERATIONS
+from ..ir.operations import OPERATIONS
 from .captures import Captures
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
@@ -34,11 +35,13 @@ class Trace:
 
     With `captures`, numbers and arrays that the code brings along become further arguments of the
     graph, collected there. Without it they are written into the graph. A `symbolic`
-    trace records a primitive as one step, and has no loops.
+    trace records a primitive as one step, and has no loops. Any other is for a `backend`.
     """
 
-    def __init__(self, captures: Captures | None = None, symbolic: bool = False) -> None:
-        self.captures, self.symbolic = captures, symbolic
+    def __init__(
+        self, captures: Captures | None = None, backend: Any = None, symbolic: bool = False
+    ) -> None:
+        self.captures, self.backend, self.symbolic = captures, backend, symbolic
         self.nodes: list[Node] = []
         self.refusal: Untraceable | None = None
         self._positions: dict[tuple, int] = {}
@@ -207,11 +210,13 @@ def _refused(reason: str) -> Callable[..., Any]:
     return lambda self, *args, **options: self.trace.refuse(reason)
 
 
-class Tracer:
+class Tracer(Traced):
     """Takes the place of one member's array. Has a shape and a dtype, but no values."""
 
     __slots__ = ("dtype", "owns_data", "position", "shape", "trace")
     __array_priority__ = 1000.0
+
+    trace: Trace
 
     def __init__(self, trace: Trace, position: int, shape: Shape, dtype: np.dtype) -> None:
         self.trace, self.position, self.shape, self.dtype = trace, position, shape, dtype

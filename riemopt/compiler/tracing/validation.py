@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ..._core.arrays import CPU, Array, device_of, is_dense, is_sparse, to_device, to_host
-from ..backends.numpy import evaluate
 from ..ir.graph import Graph
-from ..runtime.jit import compiling
+from ..runtime.interpreter import evaluate
 from ..runtime.packing import Opaque
+from ..runtime.policy import compiling
 from .captures import Captures, same_values
 from .indexing import add_at, take
 from .numpy_api import SparseTracer

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.arrays import Array, epsilon
-from ...compiler import Tracer, jit, primitive
+from ...compiler import choose, jit, primitive
 from ..basics import adjoint, column_dots, diagonal, eye_like, hermitian_part, largest, nan_unless
 from .elimination import column_at, for_each_pivot, row_at, row_numbers, upper_half
 from .solving import inv
@@ -19,7 +19,7 @@ def cholesky_pair(g: Array) -> tuple[Array, Array]:
 
 @jit
 def _factored(g: Array) -> tuple[Array, Array]:
-    if isinstance(g, Tracer):
+    if choose(g, "library", "elimination") == "elimination":
         lower, inverse = for_each_pivot(_split_off, (g, np.zeros_like(g) + eye_like(g)))
         r, w = adjoint(lower), adjoint(inverse)
     else:
@@ -38,7 +38,7 @@ def _by_library(g: Array) -> Array:
         if len(g) == 1:
             return np.full_like(g, np.nan)
         return np.concatenate([_by_library(half) for half in np.array_split(g, 2)])
-    if isinstance(g, np.ndarray):
+    if choose(g, "lapack", "library") == "lapack":
         return lower
     wanted = diagonal(g).real
     misses = abs(column_dots(lower.mT, lower.mT)[:, 0] - wanted) > epsilon(g) ** 0.5 * wanted

@@ -5,8 +5,7 @@ import math
 import numpy as np
 
 from ..._core.arrays import Array, epsilon, real_dtype
-from ...compiler import Tracer, jit, like_first, primitive, when, while_loop
-from ...compiler.passes.derivatives import push_forward
+from ...compiler import Tracer, choose, jit, like_first, primitive, push_forward, when, while_loop
 from ..basics import (
     adjoint,
     diagonal,
@@ -40,14 +39,14 @@ def eigenvalues(h: Array) -> Array:
 
 def eigh_of_lower(a: Array) -> tuple[Array, Array]:
     """For the Hermitian matrix with the lower triangle of a, which is all that `eigh` reads."""
-    if isinstance(a, Tracer) and a.trace.symbolic:  # but its derivative does not know that
+    if choose(a, "symbolic", "products") == "symbolic":  # its derivative does not know that
         a = mirrored(a)
     return eigh(a)
 
 
 @jit
 def _decomposed(h: Array, with_vectors: bool) -> tuple:
-    if isinstance(h, Tracer):
+    if choose(h, "library", "elimination") == "elimination":
         if len(h) > (most := jacobi.most_rows(h)):
             h.trace.refuse(f"it needs the eigenvalues of a matrix of over {most} rows")
         return jacobi.jacobi(h)[: 1 + with_vectors]
@@ -106,7 +105,7 @@ def top_projector(h: Array, rank: Array) -> Array:
     the order. Steering the trace to the rank drives p to a projector (Niklasson, Phys. Rev. B 66,
     2002). A change the size of a rounding breaks ties. On the CPU, `eigh` is faster.
     """
-    if isinstance(h, np.ndarray):
+    if choose(h, "lapack", "products") == "lapack":
         return with_eigenvalues(eigh(h)[1], np.arange(h.shape[-1])[::-1] < rank[:, None])
     p = 0.499 * h + 0.5 * eye_like(h) + 2 * epsilon(h) * hermitian_part(noise_like(h))
     p, square, error, _ = while_loop(_is_mixed, _purified, (*_squared(p, rank), 0 * rank), rank)

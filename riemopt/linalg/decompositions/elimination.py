@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._core.arrays import Array
 from ..._core.trees import Tree
-from ...compiler import Tracer, constant_like, for_loop, jit
+from ...compiler import Tracer, choose, constant_like, for_loop, jit
 from ..basics import eye_like
 
 _UNROLLED = 4
@@ -112,7 +112,7 @@ def unitary_determinant(q: Array) -> Array:
     if q.shape[-1] == 3:
         determinant = small_determinant(q)
         return determinant / abs(determinant)
-    if isinstance(q, np.ndarray):
+    if choose(q, "lapack", "elimination") == "lapack":
         return np.linalg.slogdet(q).sign
     return for_each_pivot(_deflate, (q, np.ones_like(q[..., :1, :1])))[1][..., 0, 0]
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.arrays import Array, epsilon, tiny
-from ...compiler import Tracer, jit, primitive, when
+from ...compiler import choose, jit, primitive, when
 from ..basics import adjoint, column_sizes, diagonal, eye_like, inner
 from .elimination import column_at, for_each_pivot, row_at, row_numbers
 from .libraries import guarded, prefers_library
@@ -22,7 +22,7 @@ def qr(a: Array) -> tuple[Array, Array]:
         return _by_reflections(None, a)
     m, n = a.shape[-2:]
     is_large = n >= _STAGES_FROM_COLUMNS or n * n * a.dtype.itemsize >= _STAGES_FROM_BYTES
-    if isinstance(a, Tracer) or 2 * m < 3 * n or not is_large:
+    if choose(a, "library", "products") == "products" or 2 * m < 3 * n or not is_large:
         return _qr(a)
     # In one kernel, a large member and the elimination of its Gram matrix overflow the registers.
     q = qr_factor_in_stages(_with_unit_columns(a))
@@ -34,7 +34,8 @@ def qr(a: Array) -> tuple[Array, Array]:
 def _qr(a: Array) -> tuple[Array, Array]:
     """Products are faster where a is tall and benign, and their residual tells if it was."""
     m, n = a.shape[-2:]
-    if isinstance(a, Tracer) and (n < _PRODUCTS_FROM_COLUMNS or 2 * m < 3 * n):
+    is_compact = n < _PRODUCTS_FROM_COLUMNS or 2 * m < 3 * n
+    if is_compact and choose(a, "library", "elimination") == "elimination":
         return _by_reflections(None, a)
     unit = _with_unit_columns(a)
     q = qr_factor(unit if m >= n else unit[..., :m], False)
@@ -63,7 +64,7 @@ def _triangle(q: Array, a: Array) -> tuple[Array, Array]:
 
 def _by_reflections(_: Any, a: Array) -> tuple[Array, Array]:
     """Householder's method (Golub and Van Loan, Matrix Computations, 2013, section 5.2)."""
-    if isinstance(a, Tracer):
+    if choose(a, "library", "elimination") == "elimination":
         q, r = _spelled_out(a)
         pivots = diagonal(r)
         phases = np.where(abs(pivots) < tiny(a), 1, pivots / abs(pivots))[None]

@@ -6,7 +6,6 @@ import numpy as np
 
 from ..._core.arrays import Array, epsilon
 from ...compiler import Tracer, while_loop
-from ...compiler.backends.triton.threads import fits_a_thread
 from ..basics import safe_size
 
 _MOST_SWEEPS = 12
@@ -14,7 +13,7 @@ _MOST_SWEEPS = 12
 
 def most_rows(h: Tracer) -> int:
     """More where each thread has a member. In a block, all threads repeat the same turns."""
-    return 6 if h.dtype.kind == "f" and fits_a_thread(h.trace.nodes) else 4
+    return 6 if h.dtype.kind == "f" and h.trace.backend.has_scalar_registers(h.trace.nodes) else 4
 
 
 def jacobi(h: Tracer) -> tuple[Array, Array]:

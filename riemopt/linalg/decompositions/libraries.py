@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.arrays import Array, is_cupy
+from ..._core.arrays import Array
 from ..._core.chunks import in_chunks
-from ...compiler import jit
-from ...compiler.runtime.jit import compiles, wanted
+from ...compiler import choose, compiles, jit, wanted
 from ..basics import nan_unless, safe_size, scaled
 
 # cuSOLVER's batched workspace is about a thousand numbers a member, counted in 32 bits.
@@ -18,9 +17,9 @@ _MOST_MEMBERS, _MOST_ENTRIES = 2**15, 2**24
 
 def prefers_library(a: Array, most_on_gpu: float) -> bool:
     """On the CPU, and for so few members on a GPU that cuSOLVER beats uncompiled products."""
-    if isinstance(a, np.ndarray):
+    if (family := choose(a, "lapack", "library", "products")) == "lapack":
         return not wanted()
-    return is_cupy(a) and len(a) <= most_on_gpu and not compiles(len(a))
+    return family == "library" and len(a) <= most_on_gpu and not compiles(len(a))
 
 
 def guarded(function: Callable[[Array], Any], a: Array, scales: Sequence[bool]) -> tuple:
@@ -30,7 +29,7 @@ def guarded(function: Callable[[Array], Any], a: Array, scales: Sequence[bool]) 
         results = function(part)
         return tuple(results) if len(scales) > 1 else (results,)
 
-    if isinstance(a, np.ndarray):  # LAPACK does its own scaling, and NumPy raises for all or none
+    if choose(a, "lapack", "library") == "lapack":  # it scales, and raises for all or none
         if np.isfinite(a).all():
             return call(a)
         finite: Array = np.isfinite(a).all(axis=(1, 2))

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._core.arrays import Array, epsilon
 from ..._core.trees import select
-from ...compiler import jit, like_first, primitive, when, while_loop
+from ...compiler import choose, jit, like_first, primitive, when, while_loop
 from ..basics import (
     adjoint,
     eye_like,
@@ -40,7 +40,7 @@ def polar_factor(a: Array, least: float = 0.0) -> Array:
 
     `least` guesses the least singular value. A good guess saves steps, and a bad one costs some.
     """
-    if isinstance(a, np.ndarray) and _is_for_lapack(a, least):
+    if choose(a, "lapack", "products") == "lapack" and _is_for_lapack(a, least):
         u, _, vh = guarded_svd(a, full_matrices=False)
         return u @ vh
     return by_gram(a, least > 0, _inverse_root, _general, least)

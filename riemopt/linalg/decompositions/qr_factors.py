@@ -8,7 +8,7 @@ first-order triangles finish. On the CPU, LAPACK's reflections are faster.
 import numpy as np
 
 from ..._core.arrays import Array, epsilon
-from ...compiler import jit, when, while_loop
+from ...compiler import choose, jit, when, while_loop
 from ..basics import diagonal, eye_like, gram, inner, largest, scaled, trace
 from .cholesky import cholesky_pair
 from .elimination import upper_half
@@ -22,7 +22,7 @@ _STEPS_FROM_COLUMNS = 6
 @jit
 def qr_factor(a: Array, hopeful: bool = True) -> Array:
     """q, for tall or square matrices of full rank. `hopeful` says that a is likely benign."""
-    if isinstance(a, np.ndarray):
+    if choose(a, "lapack", "products") == "lapack":
         q, r = guarded(np.linalg.qr, a, (False, True))
         return q * np.sign(diagonal(r))[..., None, :]
     return by_gram(a, hopeful, _inverse_cholesky, _general)

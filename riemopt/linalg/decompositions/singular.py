@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.arrays import Array, real_dtype
-from ...compiler import Tracer, jit, like_first, primitive, when
+from ...compiler import Tracer, choose, jit, like_first, primitive, when
 from ..basics import adjoint, column_dots, diagonal, hermitian_part, noise_like, skew_part
 from .eigen import divided_differences, eigenvalues, eigh
 from .libraries import guarded, guarded_svd, prefers_library
@@ -35,7 +35,7 @@ def thin_svd(a: Array) -> tuple[Array, Array, Array]:
     if not _is_for_library(a):
         return _by_polar(a)
     u, s, vh = guarded_svd(a, full_matrices=False)
-    if isinstance(a, np.ndarray):
+    if choose(a, "lapack", "library") == "lapack":
         return u, s, vh
     # cuSOLVER's rotations gather rounding, in the vectors' lengths and so in the values.
     u, v = polish(u), polish(adjoint(vh))
@@ -66,7 +66,7 @@ def _sizes(negated: Array) -> Array:
 
 
 def singular_values(a: Array) -> Array:
-    if isinstance(a, Tracer) and a.trace.symbolic:
+    if choose(a, "symbolic", "products") == "symbolic":
         return thin_svd(a)[1]
     if _is_for_library(a):
         return guarded(functools.partial(np.linalg.svd, compute_uv=False), a, (True,))[0]
@@ -79,7 +79,7 @@ def _values_by_polar(a: Array) -> Array:
 
 
 def full_svd(a: Array) -> tuple[Array, Array, Array]:
-    if isinstance(a, np.ndarray):
+    if choose(a, "lapack", "products") == "lapack":
         return guarded_svd(a, full_matrices=True)
     u, s, vh = thin_svd(a)
     return _completed(u), s, adjoint(_completed(adjoint(vh)))
@@ -148,7 +148,7 @@ def angle_norm(
     `exact(*arguments)` gives the same. On the CPU, LAPACK's singular values are faster, and they
     are as good once the norm is above 1: each squared angle is off by about eps.
     """
-    if not isinstance(arguments[-1], np.ndarray):
+    if choose(arguments[-1], "lapack", "products") == "products":
         return exact(*arguments)
     rough = np.linalg.norm(np.arccos(np.minimum(singular_values(cosines(*arguments)), 1)), axis=1)
     return when(rough < 1, lambda _, *given: exact(*given), rough, *arguments)

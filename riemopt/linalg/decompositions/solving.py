@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._core.arrays import Array, real_dtype
 from ..._core.trees import select
-from ...compiler import Tracer, like_first, primitive
+from ...compiler import choose, like_first, primitive
 from ..basics import adjoint, eye_like, largest, nan_unless
 from .elimination import gauss_jordan
 
@@ -12,7 +12,7 @@ from .elimination import gauss_jordan
 @primitive(lambda a, b: [(b.shape, b.dtype)])
 def solve(a: Array, b: Array) -> Array:
     """a⁻¹ b for a matrix b. NaN where a is singular."""
-    if isinstance(a, Tracer):
+    if choose(a, "library", "elimination") == "elimination":
         x = gauss_jordan(a, b)[2]
     else:
         try:
@@ -40,7 +40,8 @@ inv.reversed_by(lambda i, g, y, a: -(adjoint(y[0]) @ g[0] @ adjoint(y[0])))
 @primitive(lambda a: [((), a.dtype), ((), real_dtype(a.dtype))])
 def slogdet(a: Array) -> tuple[Array, Array]:
     """The determinant's phase and the logarithm of its modulus: 0 and -inf where a is singular."""
-    return gauss_jordan(a) if isinstance(a, Tracer) else tuple(np.linalg.slogdet(a))
+    by_library = choose(a, "library", "elimination") == "library"
+    return tuple(np.linalg.slogdet(a)) if by_library else gauss_jordan(a)
 
 
 @slogdet.reversed_by

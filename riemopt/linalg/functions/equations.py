@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from ..._core.arrays import Array, epsilon
-from ...compiler import Tracer, jit, like_first, primitive, when, while_loop
+from ...compiler import choose, jit, like_first, primitive, when, while_loop
 from ..basics import (
     adjoint,
     diagonal,
@@ -25,7 +25,7 @@ from ..decompositions.solving import inv
 @jit
 def inverse(a: Array) -> Array:
     """a⁻¹, or NaN where its entries are so large that rounding alone could have made them."""
-    x = _schulz_inverse(a) if isinstance(a, Tracer) else inv(a)
+    x = _schulz_inverse(a) if choose(a, "library", "products") == "products" else inv(a)
     return nan_unless(np.sqrt(inner(x, x)) * epsilon(a) < 0.01, x)
 
 

@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._core.arrays import Array, epsilon
-from ...compiler import jit, like_first, primitive, when, while_loop
-from ...compiler.tracing.primitives import Primitive
+from ...compiler import Primitive, choose, jit, like_first, primitive, when, while_loop
 from ..basics import (
     adjoint,
     eye_like,
@@ -88,7 +87,7 @@ def _structure(a: Array) -> tuple[Array, Array, Array]:
 
 @jit
 def _of_hermitian(_: Array, a: Array, routes: _Routes) -> Array:
-    if not isinstance(a, np.ndarray):
+    if choose(a, "lapack", "products") == "products":
         return routes.definite(hermitian_part(a))
     values, vectors = eigh(a)  # which is faster on the CPU
     mapped = routes.of_numbers(values.astype(a.dtype), rounding_level(values)[:, None])

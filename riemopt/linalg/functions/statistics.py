@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..._core.arrays import Array, epsilon, tiny
-from ...compiler import Tracer, jit, primitive, when
+from ...compiler import choose, jit, primitive, when
 from ..basics import column_sizes, diagonal, gram, largest
 from ..decompositions.elimination import row_numbers
 
@@ -11,7 +11,7 @@ from ..decompositions.elimination import row_numbers
 def _centred(a: Array) -> Array:
     """Taking away the first sample is exact where the mean is large, and leaves a constant column
     exactly 0."""
-    if isinstance(a, Tracer):  # a long array in a kernel has no slices
+    if choose(a, "library", "masks") == "masks":  # a long array in a kernel has no slices
         shifted = a - np.where(row_numbers(a) == 0, a, 0).sum(0)
         return shifted - shifted.mean(0)
     shifted = a - a[:, :1]
@@ -22,7 +22,7 @@ def _centred(a: Array) -> Array:
 @jit
 def covariance(a: Array, divisor: Array) -> Array:
     c = gram(_centred(a)).conj() / divisor
-    if isinstance(a, Tracer) and a.trace.symbolic:
+    if choose(a, "symbolic", "products") == "symbolic":
         return c
     return when(~np.isfinite(largest(diagonal(c))), _with_small_terms, c, a, divisor)
 

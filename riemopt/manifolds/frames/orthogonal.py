@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..._core.arrays import Array, tiny
-from ...compiler import when
+from ...compiler import choose, when
 from ...linalg.basics import (
     adjoint,
     eye_like,
@@ -69,7 +69,7 @@ class SpecialOrthogonal(Orthogonal):
         return super()._defect(x) + abs(unitary_determinant(x) - 1)
 
     def _nearest_point(self, a: Array) -> Array:
-        if isinstance(a, np.ndarray):  # one SVD is faster there than the two iterations
+        if choose(a, "lapack", "products") == "lapack":  # one SVD beats the two iterations
             u, _, vh = thin_svd(a)
             u[..., -1] *= unitary_determinant(u @ vh)[:, None]
             return u @ vh

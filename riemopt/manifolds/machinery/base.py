@@ -161,7 +161,7 @@ class Manifold(abc.ABC):
         """The Riemannian Hessian along v, from the Euclidean one and `_gradient`'s `weingarten`."""
 
     def _gradient(self, x: Array, egrad: Array) -> tuple[Array, Array]:
-        """The Riemannian gradient, and the `weingarten`: what `_hessian` needs to know of `egrad`."""
+        """The Riemannian gradient, and what `_hessian` needs of `egrad` for its Weingarten term."""
         return self._project(x, egrad), egrad
 
     def _lower(self, x: Array, v: Array) -> Array:

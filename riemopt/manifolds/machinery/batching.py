@@ -21,9 +21,7 @@ from ..._core.arrays import (
 )
 from ..._core.chunks import in_chunks, members_in_cache
 from ..._core.trees import Tree, leaves, map_arrays, map_leaves
-from ...compiler import Tracer, compiling, jit
-from ...compiler.runtime import launch_cache
-from ...compiler.runtime.jit import wanted
+from ...compiler import Tracer, compiling, jit, launch_cache, wanted
 from . import traced
 
 

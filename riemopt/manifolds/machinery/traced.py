@@ -7,10 +7,7 @@ import numpy as np
 
 from ..._core.arrays import Array, real_dtype
 from ..._core.trees import Tree, leaves, map_arrays, rebuilt
-from ...compiler import Tracer, over_stacks, primitive
-from ...compiler.passes.simplify import NORM
-from ...compiler.tracing.primitives import ResultSpec
-from ...compiler.tracing.tracer import trace_of
+from ...compiler import NORM, ResultSpec, Tracer, over_stacks, primitive, trace_of
 from ...linalg.basics import scaled
 
 _GIVE_POINTS = ("_nearest_point", "_retract", "_exp")

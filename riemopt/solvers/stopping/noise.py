@@ -4,9 +4,9 @@ import itertools
 
 import numpy as np
 
-from ..._core.arrays import Array, Shape, real_dtype
+from ..._core.arrays import Array, Shape, member_shape, real_dtype
 from ..._core.trees import Tree, map_leaves, spread
-from ...compiler import Tracer, constant_like
+from ...compiler import constant_like
 
 
 def noise(like: Tree) -> Tree:
@@ -17,8 +17,8 @@ def noise(like: Tree) -> Tree:
     seeds = itertools.count()
 
     def part(a: Array) -> Array:
-        shape = a.shape if isinstance(a, Tracer) else a.shape[1:]
-        return np.broadcast_to(constant_like(a, _noise, shape, a.dtype, next(seeds)), a.shape)
+        own = constant_like(a, _noise, member_shape(a), a.dtype, next(seeds))
+        return np.broadcast_to(own, a.shape)
 
     return map_leaves(part, like)
 

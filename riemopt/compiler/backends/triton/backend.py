@@ -1,18 +1,23 @@
 """Triton builds a kernel's binary, and CuPy launches it on the caller's stream."""
 
-import functools
+import contextlib
 import math
 import re
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...._core.arrays import CPU, Array, Shape, namespace
+from ...._core.arrays import Array, namespace, to_device
+from ...ir.graph import Graph, Node
+from ..base import Launch, Unsupported
+from ..numpy import CuPyBackend
 from . import build_process
-from .emitter import Source, Unsupported
+from .emitter import Source
+from .layouts import layouts_for
+from .threads import fits_a_thread
 
 LEAST_CAPABILITY = 80
 """Triton supports NVIDIA GPUs from compute capability 8.0."""
@@ -36,21 +41,36 @@ def compile_source(source: Source, capability: int) -> build_process.Binary:
         raise Unsupported(f"Triton cannot build it: {error}") from None
 
 
-class Target:
-    """A GPU that kernels are built for."""
+class TritonBackend(CuPyBackend):
+    algorithms = ("masks", "products", "elimination")
+    round_lengths = (1024, 1024)
 
-    def __init__(self, device: int) -> None:
-        self.device, self._cupy = device, namespace(device)
+    def has_scalar_registers(self, nodes: Sequence[Node]) -> bool:
+        return fits_a_thread(nodes)
 
-    def address(self, a: Array) -> int:
-        return a.data.ptr
+    def compile(self, graph: Graph, signature: Sequence[tuple]) -> Launch:
+        """In the first layout that can be built."""
+        (*layouts, last), real = layouts_for(graph)
+        for layout in layouts:
+            with contextlib.suppress(Unsupported):
+                return self._launch_of(layout(real).source(real, signature))
+        return self._launch_of(last(real).source(real, signature))
 
-    def allocate(self, size: int) -> Any:
-        """Memory from CuPy's pool, whose address is `.ptr`."""
-        return self._cupy.cuda.alloc(size)
+    def _launch_of(self, source: Source) -> Launch:
+        launch, constants = (
+            self.build(source),
+            [to_device(a, self.device) for a in source.constants],
+        )
+        sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in source.scratch]
+        addresses, most = list(map(self.address, constants)), source.most_programs or 2**31 - 1
 
-    def view(self, memory: Any, address: int, shape: Shape, dtype: np.dtype) -> Array:
-        return self._cupy.ndarray(shape, dtype, memory + (address - memory.ptr))
+        def run(words: list, results: list[int], members: int, _held: list = constants) -> None:
+            # Scratch goes back to the pool at once: only later work on this stream can get it.
+            scratch = [self.allocate(size * members) for size in sizes]
+            programs = min(-(-members // source.members_per_program), most)
+            launch(programs, *words, *addresses, *results, *[a.ptr for a in scratch], members)
+
+        return run
 
     def build(self, source: Source) -> Callable[..., None]:
         """A function of the number of programs and the kernel's parameters, which launches it."""
@@ -91,11 +111,8 @@ class _Launcher(threading.local):
         )
 
 
-@functools.cache
 def obstacle(device: int) -> str | None:
     """Why no kernel can be built for this device, if none can."""
-    if device == CPU:
-        return "the arrays are on the CPU, and kernels are for the GPU"
     try:
         import triton
 
@@ -123,10 +140,3 @@ def version_obstacle(triton: str, capability: int, driver: int) -> str | None:
             "load; update the driver" + ", or install Triton 3.6" * (needed == 13)
         )
     return None
-
-
-@functools.cache
-def target(device: int) -> Target:
-    if reason := obstacle(device):
-        raise Unsupported(reason)
-    return Target(device)

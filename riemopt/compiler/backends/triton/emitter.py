@@ -14,10 +14,7 @@ import numpy as np
 
 from ...._core.arrays import Shape, real_dtype
 from ...ir.graph import INPUTS, Graph, Node, stored_array
-
-
-class Unsupported(Exception):
-    """There can be no kernel for this call. The message says why."""
+from ..base import Unsupported, loads_wide
 
 
 class Value(NamedTuple):
@@ -105,11 +102,6 @@ def _type_names(dtype: np.dtype) -> list[str]:
     if dtype.kind not in _TYPES or (dtype.kind == "f" and dtype.char not in "fd"):
         raise Unsupported(f"kernels do not compute in {dtype}")
     return [name.format(8 * dtype.itemsize) for name in _TYPES[dtype.kind]]
-
-
-def loads_wide(shape: Shape, dtype: np.dtype) -> bool:
-    """Whether kernels take such an array 16 bytes at a time, for which it must be aligned."""
-    return math.prod(shape) * dtype.itemsize % 16 == 0
 
 
 def length_allowance(nodes: Sequence[Node]) -> float:

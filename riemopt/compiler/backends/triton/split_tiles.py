@@ -13,8 +13,9 @@ import numpy as np
 
 from ...._core.arrays import Shape, real_dtype
 from ...ir.graph import Graph, Node
+from ..base import Unsupported
 from .dots import WHOLE_PRODUCTS_FROM
-from .emitter import Unsupported, Value
+from .emitter import Value
 from .tiles import Tiles, padded, typical_shape
 
 _LEAST_PIECE, _MOST_REST = 16, 0.25

@@ -15,7 +15,8 @@ import numpy as np
 
 from ...._core.arrays import Shape
 from ...ir.graph import INPUTS, Graph, Node
-from .emitter import Unsupported, Value, tl_type
+from ..base import Unsupported
+from .emitter import Value, tl_type
 from .tiles import Tiles, padded, padded_entries, typical_shape
 
 LARGEST_MEMBER = 2**18

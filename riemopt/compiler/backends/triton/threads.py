@@ -9,7 +9,8 @@ import numpy as np
 from ...._core.arrays import Shape, real_dtype
 from ...ir.graph import Graph, Node
 from ...ir.operations import as_slice
-from .emitter import Emitter, Unsupported, Value, length_allowance
+from ..base import Unsupported
+from .emitter import Emitter, Value, length_allowance
 from .tiles import padded
 
 LARGEST_ARRAY, LARGEST_PRODUCT_BYTES = 49, 256

@@ -12,8 +12,9 @@ import numpy as np
 
 from ...._core.arrays import Array, Shape, real_dtype
 from ...ir.graph import Graph, Node
+from ..base import Unsupported
 from .dots import LEAST_INNER_SIDE, Dot
-from .emitter import Emitter, Unsupported, Value, length_allowance, tl_type
+from .emitter import Emitter, Value, length_allowance, tl_type
 
 LARGEST_TILE_BYTES = 2**17
 """A padded array larger than this does not stay on the chip."""

@@ -1,0 +1,56 @@
+"""The interface of a back end."""
+
+import abc
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._core.arrays import Array, Shape
+from ..ir.graph import Graph, Node
+
+Launch = Callable[[list, list[int], int], None]
+"""Runs a kernel on its arguments' words, its results' addresses and a number of members."""
+
+
+class Unsupported(Exception):
+    """There can be no kernel for this call. The message says why."""
+
+
+class Backend(abc.ABC):
+    """A way to run array code on one device, and the choices that suit it."""
+
+    algorithms: tuple[str, ...]
+    """The families of algorithms that it can run, the best first. `choose` explains them."""
+    chunk_bytes: int
+    """Of the points and data that a solve works on at once."""
+    round_lengths: tuple[int, int]
+    """Iterations before a solve first returns to the driver, and at most."""
+
+    def __init__(self, device: int) -> None:
+        self.device = device
+
+    @abc.abstractmethod
+    def compile(self, graph: Graph, signature: Sequence[tuple]) -> Launch:
+        """A kernel whose arguments have this `(kind, shape, dtype)`. Raises `Unsupported`."""
+
+    def has_scalar_registers(self, nodes: Sequence[Node]) -> bool:
+        """Whether such a graph would keep each entry of its arrays in a variable of its own."""
+        return False
+
+    @abc.abstractmethod
+    def address(self, a: Array) -> int: ...
+
+    @abc.abstractmethod
+    def allocate(self, size: int) -> Any:
+        """So many bytes, whose address is `.ptr`."""
+
+    @abc.abstractmethod
+    def view(self, memory: Any, address: int, shape: Shape, dtype: np.dtype) -> Array:
+        """An array within allocated memory."""
+
+
+def loads_wide(shape: Shape, dtype: np.dtype) -> bool:
+    """Whether kernels take such an array 16 bytes at a time, for which it must be aligned."""
+    return math.prod(shape) * dtype.itemsize % 16 == 0
