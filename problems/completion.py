@@ -19,7 +19,7 @@ from ._stacks import as_arguments, field_of, matrix_stacks
 
 
 def low_rank(observed: Any, k: int) -> Problem:
-    """Matrix completion: minimize Σ |xᵢⱼ - aᵢⱼ|² over the known entries, for x of rank k.
+    """Matrix completion: minimize the squared error over the known entries, for x of rank k.
 
     The start is the truncated SVD of the known entries, divided by the fraction that is known.
 

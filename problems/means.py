@@ -32,7 +32,7 @@ def karcher(manifold: Manifold, points: Any, weights: Array | None = None) -> Pr
 
     Args:
         manifold: where the points and their mean live.
-        points: the pᵢ, of shape (m, *manifold.shape), or (members, m, *manifold.shape) for a batch;
+        points: the pᵢ, with a first axis of length m, or axes (members, m) for a batch;
             a tuple of such arrays if a point is a tuple. Points that rounding has moved off the
             manifold, by up to about 3e-4, are put back on it.
         weights: the wᵢ, of shape (m,) or (members, m); equal by default. A point of weight 0 is

@@ -50,6 +50,9 @@ def plot_convergence(
         y: "grad_norm", or "cost_gap" for the cost above `minimum`.
         minimum: one cost for each member, or one for all. By default, the lowest that any of the
             results reached for that member.
+
+    Example:
+        >>> ax = ro.plot_convergence(ro.minimize(ro.Problem(ro.Sphere(2), lambda x: x[0])))
     """
     from matplotlib import lines, pyplot, ticker
 

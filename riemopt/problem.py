@@ -52,6 +52,10 @@ class Problem:
             called once, when the start is first needed.
         batched: if true, callbacks get many members at once along axis 0, and are called as they
             are. If false they must be pure, since they are traced once and not called again.
+
+    Example:
+        >>> ro.Problem(ro.Sphere(3), lambda x, a: x @ a @ x, data=(np.ones((10, 3, 3)),))
+        Problem(Sphere(n=3, field='real'), 10 members)
     """
 
     def __init__(
@@ -73,7 +77,7 @@ class Problem:
             raise TypeError(f"manifold is {manifold!r}; expected one such as Stiefel(n, k)")
         _check_callbacks(
             batched,
-            manifold._is_factored,
+            manifold._derivatives.ehess_needs_egrad,
             cost=cost,
             egrad=egrad,
             ehess=ehess,
@@ -133,7 +137,7 @@ class Problem:
     @classmethod
     def _bridged(cls, bridge: Bridge, data: Any, start: Any) -> "Problem":
         derivatives: dict[str, Any] = {"egrad": bridge.egrad, "ehess": bridge.ehess}
-        if getattr(bridge.manifold, "_is_factored", False):
+        if isinstance(bridge.manifold, Manifold) and not bridge.manifold._derivatives.are_derivable:
             derivatives = {"grad": bridge.grad}
         data = tuple(map(own_array, data)) if isinstance(data, tuple | list) else data
         start = map_leaves(own_array, start)
@@ -207,7 +211,7 @@ class _PandasFallback(functools.partial):
             raise
 
 
-def _check_callbacks(batched: bool, factored: bool, **callbacks: Callback | None) -> None:
+def _check_callbacks(batched: bool, needs_egrad: bool, **callbacks: Callback | None) -> None:
     for name, callback in callbacks.items():
         if not callable(callback) and (callback is not None or name == "cost"):
             raise TypeError(f"{name} is a {type(callback).__name__}; expected a function")
@@ -220,5 +224,5 @@ def _check_callbacks(batched: bool, factored: bool, **callbacks: Callback | None
             "the problem has no gradient, and none is derived with batched=True; expected egrad or "
             "grad, or a cost of one member"
         )
-    if "ehess" in given and ("grad" in given or (factored and "egrad" not in given)):
+    if "ehess" in given and ("grad" in given or (needs_egrad and "egrad" not in given)):
         raise ValueError("ehess is given without egrad; expected egrad, or hess in place of ehess")

@@ -57,7 +57,7 @@ _CAUSES = {
 }
 _EXECUTIONS = {
     "compiled": "as one kernel",
-    "arrays": "on arrays",
+    "arrays": "with array operations",
     "loop": "with callbacks called member by member",
 }
 
@@ -81,7 +81,12 @@ class History(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """Each array has one entry for each member, or no batch axis for a single problem."""
+    """What `minimize` returns. Each array has one entry for each member of the batch, or no batch
+    axis for a single problem.
+
+    >>> ro.minimize(ro.Problem(ro.Sphere(2), lambda x: x[0]), np.eye(2)).converged
+    array([ True,  True])
+    """
 
     x: Array
     cost: Array
@@ -95,7 +100,8 @@ class Result:
     history: History | None
     """`cost`, `grad_norm` and `evaluations`, of shape (members, longest run + 1), if kept."""
     execution: Execution
-    """Whether it ran as one kernel, on arrays, or in a loop over the members."""
+    """Whether it ran as one kernel ("compiled"), as NumPy or CuPy calls on the whole batch
+    ("arrays"), or with callbacks called member by member ("loop")."""
     time: float
     """Seconds of wall time for the whole batch, compiling included."""
     compile_time: float

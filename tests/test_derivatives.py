@@ -17,7 +17,7 @@ from .expressions import random_cost
 
 def objective_of(problem, x):
     with ro.compiling(False):
-        plan = Plan(problem, x, seed=0, second_order=True)
+        plan = Plan(problem, x, seed=0, programs=["hessian"])
         return plan.job(plan.whole).objective
 
 
@@ -176,7 +176,7 @@ def test_a_quadratic_form_takes_one_product(cost, field, rng):
     (x, v), a = gaussian(rng, field, 2, 3, 5, 2), gaussian(rng, field, 3, 5, 5)
     check_against_differences(cost, x, v, a)
     objective = objective_of(ro.Problem(ro.Euclidean(5, 2, field=field), cost, data=(a,)), x)
-    for graph in (objective.evaluation, objective.hessian):
+    for graph in (objective.programs.value_and_gradient, objective.programs.hessian):
         assert [node.op for node in graph.nodes].count("matmul") == 1
 
 
@@ -186,7 +186,7 @@ def test_work_on_data_alone_leaves_the_loop(rng):
 
     a, b, x = gaussian(rng, "real", 3, 2, 4, 4)
     objective = objective_of(ro.Problem(ro.Euclidean(4, 4), cost, data=(a, b)), x)
-    steps = [node.op for node in objective.evaluation.nodes]
+    steps = [node.op for node in objective.programs.value_and_gradient.nodes]
     assert steps.count("matmul") == 2 and not {"call", "exp"} & set(steps)
     assert objective.prepared(x).arguments[:2] == (None, None)
 

@@ -73,7 +73,7 @@ def test_counts_are_true_and_finished_members_are_dropped(solver, rng, send, dev
     assert [to_host(n).tolist() for n in result.evaluations] == seen.tolist()
     without_check = np.zeros((3, 16), int)
     ro.minimize(counting(*send(a, b, np.arange(16)), without_check), send(x0), solver, gtol=1e-6)
-    assert seen[2].all() and without_check[2].any() == solver.second_order
+    assert seen[2].all() and without_check[2].any() == isinstance(solver, ro.TrustRegion)
     if device == "cpu":
         needed = ro.minimize(fit(a, b), x0, solver).evaluations.cost
         assert np.delete(seen[0], 5).max() == np.delete(needed, 5).max() < needed[5] == seen[0, 5]

@@ -75,6 +75,9 @@ def check_gradient(problem: Problem, x: Array | None = None, *, rng: Any = 0) ->
     """Compare the cost along a random curve from x with its first-order model.
 
     By default x is a random point.
+
+    >>> ro.check_gradient(ro.Problem(ro.Sphere(3), lambda x: x[0] ** 2, lambda x: x)).ok
+    np.False_
     """
     with _curve(problem, x, rng, order=1) as curve:
         given = curve.egrad if problem.grad and problem.manifold._is_embedded else curve.grad
@@ -86,6 +89,9 @@ def check_hessian(problem: Problem, x: Array | None = None, *, rng: Any = 0) -> 
 
     It checks the Hessian that `TrustRegion` uses, which relies on the gradient being right. By
     default x is a random point.
+
+    >>> ro.check_hessian(ro.Problem(ro.Sphere(3), lambda x: x[0] ** 2))
+    the Hessian is right
     """
     with _curve(problem, x, rng, order=2) as curve:
         m, x, v, u = problem.manifold, curve.x, curve.v, curve.random_step()
@@ -107,7 +113,7 @@ def _curve(problem: Problem, x: Array | None, rng: Any, order: int) -> Iterator[
     rng = np.random.default_rng(rng)
     with compiling(False), np.errstate(all="ignore"):
         start = None if x is None else given_start(problem, x)
-        plan = Plan(problem, start, seed=draw_seed(rng), second_order=order == 2)
+        plan = Plan(problem, start, seed=draw_seed(rng), programs=["hessian"] * (order == 2))
         job = plan.job(plan.whole)
         with working_on(device_of(job.x0)):
             yield _Curve(job, rng)

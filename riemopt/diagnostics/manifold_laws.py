@@ -104,7 +104,8 @@ def _projection(m: Manifold, s: _Sample) -> list[Array]:
     w = m.project(s.x, s.ambient)
     linear = m.project(s.x, s.ambient - 2 * m._as_ambient(s.x, s.v)) - (w - 2 * s.v)
     rest = s.ambient - m._as_ambient(s.x, w)
-    across = inner(rest, m._as_ambient(s.x, s.u)) if m._is_factored else m.inner(s.x, rest, s.u)
+    is_compact = m._tangent_specs != m._ambient_specs
+    across = inner(rest, m._as_ambient(s.x, s.u)) if is_compact else m.inner(s.x, rest, s.u)
     return [s.normal(s.x, w), s.normal(s.x, s.v), linear, across]
 
 
@@ -225,6 +226,9 @@ def check_manifold(
 
     An exact law must hold to 200 eps sqrt(entries of a point), and one that takes a difference to
     100 eps^(2/3) times the same root. A law that needs a missing map is skipped.
+
+    >>> bool(ro.check_manifold(ro.Sphere(3)))
+    True
     """
     sample, laws = _Sample(manifold, rng, dtype, device), []
     eps, root = epsilon(sample.x), sum(a[0].size for a in leaves(sample.x)) ** 0.5

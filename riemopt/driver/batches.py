@@ -30,7 +30,7 @@ def solve(problem: Problem, x0: Tree, options: Options, began: float, first: int
         x0,
         seed=options.seed,
         copies=options.copies,
-        second_order=options.needs_hessian,
+        programs=options.programs,
         device=options.device,
         must_trace=bool(options.compile),
         first=first,

@@ -47,9 +47,14 @@ class Options(NamedTuple):
     """Of the whole batch, in all its copies."""
 
     @property
-    def needs_hessian(self) -> bool:
-        gradient_decides = self.gtol is not None and self.rtol is None and not self.escape_saddles
-        return self.solver.second_order or not gradient_decides
+    def is_default_rule(self) -> bool:
+        return self.gtol is None and self.rtol is None and not self.solver._has_own_stop
+
+    @property
+    def programs(self) -> frozenset[str]:
+        """Those that the solver and the stopping rule ask of the objective."""
+        confirms = self.is_default_rule or self.rtol is not None or self.escape_saddles
+        return self.solver._programs | ({"hessian"} if confirms else set())
 
 
 def run(
@@ -81,7 +86,7 @@ def run(
 def _kind_of(job: Job, solver: Solver) -> Hashable:
     """What the kernels of a job belong to."""
     objective = job.objective
-    return solver, objective.manifold, job.x0.dtype, None if job.caller else objective.evaluation
+    return solver, objective.manifold, job.x0.dtype, None if job.caller else objective.programs
 
 
 def solve_in_worker(recipe: Recipe, options: Options, compact: Shard) -> Result:
@@ -92,7 +97,7 @@ def solve_in_worker(recipe: Recipe, options: Options, compact: Shard) -> Result:
 
 def _limits(x0: Array, options: Options) -> Limits:
     gtol, rtol = options.gtol, options.rtol
-    default, candidacy = gtol is None and rtol is None, _CANDIDATE_SHARE * (rtol or 0)
+    default, candidacy = options.is_default_rule, _CANDIDATE_SHARE * (rtol or 0)
     if default:
         candidacy, rtol = _DOUBLE_DEFAULTS if epsilon(x0) < 1e-10 else _SINGLE_DEFAULTS
     real, most = real_dtype(x0.dtype).type, np.int32(options.max_iterations)

@@ -74,6 +74,10 @@ def minimize(
     Raises:
         Interrupted: on Ctrl-C, with the progress so far as its `result`.
         MemoryError: at once, if the results or a single member cannot fit.
+
+    Example:
+        >>> ro.minimize(ro.Problem(ro.Sphere(2), lambda x: x[0])).cost.round(9)
+        np.float64(-1.0)
     """
     began = time.perf_counter()
     _check_options(
@@ -98,7 +102,9 @@ def minimize(
         solver=solver,
         gtol=gtol,
         rtol=rtol,
-        escape_saddles=gtol is None if escape_saddles is None else bool(escape_saddles),
+        escape_saddles=bool(
+            gtol is None and not solver._has_own_stop if escape_saddles is None else escape_saddles
+        ),
         max_iterations=max_iterations,
         max_time=max_time,
         copies=copies,
@@ -121,6 +127,8 @@ def _check_options(problem: Any, solver: Any, callback: Any, amounts: dict, swit
         raise TypeError(f"problem is a {type(problem).__name__}; expected a Problem")
     if not isinstance(solver, Solver):
         raise TypeError(f"solver is {solver!r}; expected an instance, such as TrustRegion()")
+    if not getattr(getattr(solver, "__dataclass_params__", None), "frozen", False):
+        raise TypeError(f"solver is {solver!r}; expected its class to be a frozen dataclass")
     if callback is not None and not callable(callback):
         raise TypeError(f"callback is {callback!r}; expected a function")
     for name, value in amounts.items():

@@ -1,7 +1,7 @@
 """Settles what a call of `minimize` works on: the members, dtype, device, start and objective."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -25,7 +25,8 @@ from .._core.arrays import (
 from .._core.trees import Tree, count_of, leaves, map_arrays, map_leaves
 from ..compiler import NoDerivative, Recording, Untraceable
 from ..manifolds import Manifold
-from ..objective.derivation import Callbacks, Caller, explain, missing_gradient, warn_of_loop
+from ..objective.calling import Caller
+from ..objective.derivation import Callbacks, explain, missing_gradient, warn_of_loop
 from ..objective.programs import Objective
 from ..problem import Problem
 from ..result import Result
@@ -146,14 +147,14 @@ class Plan:
         *,
         seed: int,
         copies: int = 1,
-        second_order: bool = False,
+        programs: Container[str] = (),
         device: str | None = None,
         must_trace: bool = False,
         first: int = 0,
     ) -> None:
         """`first` is the index of member 0, where the problem is a part of a larger batch."""
         self.problem, self._must_trace = problem, must_trace
-        self._callbacks, named = Callbacks(problem, second_order), list(problem.arrays)
+        self._callbacks, named = Callbacks(problem, programs), list(problem.arrays)
         dtype = working_dtype(problem, x0)
         self._recording: Recording | None = None
         self._refusal: Untraceable | None = None

@@ -55,7 +55,7 @@ class Run:
         self.job, self.solver, self.whole_kernel = job, solver, whole_kernel
         self.members, self.device = count_of(job.x0), device_of(job.x0)
         self._xp, objective = namespace(self.device), job.objective
-        preconditioned = objective.preconditioner is not None
+        preconditioned = objective.programs.preconditioner is not None
         self._blank = _blank(solver, objective.manifold, job.x0.dtype, preconditioned, self.device)
         self._state: Any = None  # it may be packed
         self._refinement: Any = None  # its memory, once a member needs it

@@ -30,6 +30,9 @@ def svd(a: Array, full_matrices: bool = False, compute_uv: bool = True) -> Any:
 
     For a of shape (..., m, n) and k = min(m, n): u is m x k, s has k entries and vh is k x n. With
     `full_matrices`, u and vh are square. Every value is right to about eps times the largest.
+
+    >>> ro.linalg.svd(np.diag([3, -4]), compute_uv=False)
+    array([4., 3.])
     """
     if not compute_uv:
         return _apply(singular.singular_values, a, "k")
@@ -43,6 +46,9 @@ def qr(a: Array) -> tuple[Array, Array]:
 
     With k = min(m, n), q is m x k with orthonormal columns. r is k x n and upper triangular, and
     its diagonal is real and not negative.
+
+    >>> ro.linalg.qr([[3], [4]])[1]
+    array([[5.]])
     """
     return _apply(householder.qr, a, "mk kn")
 
@@ -51,6 +57,9 @@ def eigh(a: Array) -> tuple[Array, Array]:
     """`w, v` with a = v diag(w) vᴴ and w ascending, for Hermitian a of shape (..., n, n).
 
     As in NumPy, the upper triangle is taken to mirror the lower.
+
+    >>> ro.linalg.eigh([[2, 1], [1, 2]])[0]
+    array([1., 3.])
     """
     return _apply(eigen.eigh_of_lower, a, "n nn", square=True)
 
@@ -59,12 +68,19 @@ def polar(a: Array) -> tuple[Array, Array]:
     """`u, p` with a = u p, for a of shape (..., m, n) and any rank.
 
     u is a nearest m x n matrix with orthonormal columns or rows, and p = sqrt(aᴴa) is n x n.
+
+    >>> ro.linalg.polar([[3], [4]])[0].ravel()
+    array([0.6, 0.8])
     """
     return _apply(polar_factors.polar, a, "mn nn")
 
 
 def expm(a: Array) -> Array:
-    """The exponential of each matrix of shape (..., n, n)."""
+    """The exponential of each matrix of shape (..., n, n).
+
+    >>> ro.linalg.expm([[0, 2], [0, 0]]).tolist()
+    [[1.0, 2.0], [0.0, 1.0]]
+    """
     return _apply(general.expm, a, "nn", square=True)
 
 
@@ -72,6 +88,9 @@ def logm(a: Array) -> Array:
     """The principal logarithm of each matrix of shape (..., n, n).
 
     It is NaN for a singular member, and for a real one with a negative eigenvalue.
+
+    >>> ro.linalg.logm(np.diag([1, np.e])).diagonal()
+    array([0., 1.])
     """
     return _apply(general.logm, a, "nn", square=True)
 
@@ -81,6 +100,9 @@ def sqrtm(a: Array) -> Array:
 
     It is NaN for a real member with a negative eigenvalue, and for a singular one that is not
     positive semidefinite.
+
+    >>> ro.linalg.sqrtm(np.diag([4, 9])).diagonal()
+    array([2., 3.])
     """
     return _apply(general.sqrtm, a, "nn", square=True)
 
@@ -90,6 +112,9 @@ def pinv(a: Array, rcond: float | None = None) -> Array:
 
     Singular values up to `rcond` times a member's largest count as 0. By default it is max(m, n)
     times the eps of a's dtype.
+
+    >>> ro.linalg.pinv([[3], [4]])
+    array([[0.12, 0.16]])
     """
     a = _matrices(a, square=False)
     if rcond is None:
@@ -105,6 +130,9 @@ def cond(a: Array) -> Array:
     """The largest singular value over the least, for a of shape (..., m, n); inf if empty or 0.
 
     Anything from about 1 / eps up means that the member is singular to rounding.
+
+    >>> ro.linalg.cond(np.diag([1, 8]))
+    array(8.)
     """
     return _apply(singular.condition_number, a, "", fill=math.inf)
 
@@ -113,6 +141,9 @@ def cov(a: Array, ddof: int = 1) -> Array:
     """The n x n covariance of the m samples in the rows of a, of shape (..., m, n).
 
     It is Σ (aᵢ - mean) (aᵢ - mean)ᴴ / (m - ddof) with the samples as columns, or NaN if m <= ddof.
+
+    >>> ro.linalg.cov([[1], [2], [3]])
+    array([[1.]])
     """
     a = _matrices(a, square=False)
     divisor = a.shape[-2] - whole_number("ddof", ddof, 0)
@@ -123,6 +154,9 @@ def corrcoef(a: Array) -> Array:
     """The n x n correlations of the columns of a, of shape (..., m, n).
 
     The row and column of a constant column are 0.
+
+    >>> ro.linalg.corrcoef([[1, 6], [2, 4], [3, 2]])[0]
+    array([ 1., -1.])
     """
     return _apply(statistics.corrcoef, a, "nn", fill=np.nan)
 

@@ -21,7 +21,6 @@ from .symmetric import SkewSymmetric, Symmetric
 
 __all__ = [
     "ComplexCircle",
-    "Curved",
     "Elliptope",
     "Euclidean",
     "FixedRank",

@@ -42,7 +42,11 @@ class Flat(Manifold):
 
 @dataclasses.dataclass(frozen=True, init=False)
 class Euclidean(Flat):
-    """All real or complex arrays of one shape. Random points have standard normal parts."""
+    """All real or complex arrays of one shape. Random points have standard normal parts.
+
+    >>> ro.Euclidean(2).dist([0, 0], [3, 4])
+    array(5.)
+    """
 
     sides: Shape
     field: str

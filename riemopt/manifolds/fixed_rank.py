@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,27 @@ from ..linalg.decompositions.orthonormal import measured
 from ..linalg.decompositions.polar_factors import polar_factor, polish
 from ..linalg.decompositions.singular import thin_svd
 from .machinery.base import Manifold
+from .machinery.derivatives import AmbientDerivatives
 
 _SVD_ULPS = 4
 """Each step factors the point anew, which moves it further than one rounding does."""
+
+
+class _FactoredDerivatives(AmbientDerivatives):
+    """Matrices of m x n are too large to keep, so they are projected where they arise."""
+
+    are_derivable, may_be_sparse, ehess_needs_egrad = False, True, True
+
+    def gradient(self, run: Callable, m: Any, x: Tree, egrad: Tree) -> Tree:
+        return run(lambda x, egrad: m._lower(x, m._gradient(x, egrad)[0]), x, egrad)
+
+    def gradient_from_parts(self, m: Any, x: Tree, parts: Tree) -> Tree:
+        return m._egrad_from_parts(x, parts)
+
+    def hessian(self, run: Callable, m: Any, x: Tree, v: Tree, ehess: Tree, egrad: Any) -> Tree:
+        return run(
+            lambda x, e, *rest: m._hessian(x, m._gradient(x, e)[1], *rest), x, egrad(), ehess, v
+        )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +47,9 @@ class FixedRank(Manifold):
     A tangent vector `(core, u_perp, v_perp)`, of shapes k x k, m x k and n x k, is the matrix
     u core vh + u_perp vh + u v_perpᴴ. `egrad` and `ehess` return m x n matrices, dense or sparse.
     The retraction is the truncated SVD of the sum (Vandereycken, SIAM J. Optim. 23, 2013).
+
+    >>> ro.FixedRank(2, 2, 1).nearest_point(np.diag([3, 1]))[1]
+    array([3.])
     """
 
     m: int
@@ -35,7 +57,7 @@ class FixedRank(Manifold):
     k: int
     field: str = "real"
 
-    _is_embedded, _is_factored = False, True
+    _is_embedded, _derivatives = False, _FactoredDerivatives()
 
     def __post_init__(self) -> None:
         self._check_options("m", "n", "k")

@@ -55,6 +55,9 @@ class PoincareBall(_Hyperbolic):
     """The vectors of length n and norm under 1, with the metric 4 uᵀv / (1 - ‖x‖²)².
 
     The maps are Möbius sums (Ungar, Analytic Hyperbolic Geometry, 2005), written in y - x.
+
+    >>> ro.PoincareBall(1).dist([0], [np.tanh(1)])
+    array(2.)
     """
 
     @property
@@ -153,6 +156,9 @@ class Hyperboloid(_Hyperbolic):
 
     Far out, t² - ‖s‖² has no digits left. So every map reads s alone, and lets t follow:
     `nearest_point` and `project` keep s.
+
+    >>> ro.Hyperboloid(1).dist([1, 0], [np.cosh(2), np.sinh(2)])
+    array(2.)
     """
 
     @property

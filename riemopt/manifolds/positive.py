@@ -35,6 +35,9 @@ class Positive(Curved):
     """The real arrays of one shape with positive entries, with the metric Σ u v / x².
 
     It is flat in log(x), so the boundary is infinitely far. The retraction is `exp`.
+
+    >>> ro.Positive(1).dist([1], [np.e])
+    array(1.)
     """
 
     sides: Shape
@@ -136,6 +139,9 @@ class Simplex(Curved):
 
     2 sqrt(x) lies on a sphere of radius 2, whose geodesics these are: `exp` is NaN for one that
     leaves. The retraction, x exp(v / x) over its sum, never does.
+
+    >>> ro.Simplex(2).nearest_point([0.5, 1])
+    array([0.25, 0.75])
     """
 
     n: int

@@ -49,7 +49,11 @@ def _least_singular_value(x: Array) -> Array:
 
 
 class PositiveSemidefinite(_Factors):
-    """The n x n matrices x xᴴ of rank k, with the Bures-Wasserstein metric. A point is x, n x k."""
+    """The n x n matrices x xᴴ of rank k, with the Bures-Wasserstein metric. A point is x, n x k.
+
+    >>> ro.PositiveSemidefinite(2, 1).dist([[1], [0]], [[-3], [0]])
+    array(2.)
+    """
 
     @property
     def _reach(self) -> float:
@@ -95,7 +99,11 @@ def _with_full_rank(a: Array) -> Array:
 
 
 class Elliptope(_Factors, UnitVectors):
-    """The correlation matrices x xᴴ of rank k. A point is x, n x k, with rows of norm 1."""
+    """The correlation matrices x xᴴ of rank k. A point is x, n x k, with rows of norm 1.
+
+    >>> ro.Elliptope(2, 1).nearest_point([[3], [-2]]).ravel()
+    array([ 1., -1.])
+    """
 
     @property
     def dim(self) -> int:

@@ -34,7 +34,11 @@ class _Subspace(Flat):
 
 
 class Symmetric(_Subspace):
-    """The n x n matrices with xᴴ = x: symmetric ones, or with `field="complex"` Hermitian."""
+    """The n x n matrices with xᴴ = x: symmetric ones, or with `field="complex"` Hermitian.
+
+    >>> ro.Symmetric(2).nearest_point([[1, 2], [0, 1]]).tolist()
+    [[1.0, 1.0], [1.0, 1.0]]
+    """
 
     @property
     def dim(self) -> int:
@@ -45,7 +49,11 @@ class Symmetric(_Subspace):
 
 
 class SkewSymmetric(_Subspace):
-    """The n x n matrices with xᴴ = -x."""
+    """The n x n matrices with xᴴ = -x.
+
+    >>> ro.SkewSymmetric(2).nearest_point([[1, 2], [0, 1]]).tolist()
+    [[0.0, 1.0], [-1.0, 0.0]]
+    """
 
     @property
     def dim(self) -> int:

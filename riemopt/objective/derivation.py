@@ -1,21 +1,20 @@
-"""From a problem's callbacks to an objective: traced where they can be, and else called."""
+"""From a problem's callbacks to an objective of graphs, with the derivatives that it lacks."""
 
 import contextlib
 import functools
 import traceback
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._core.arrays import CPU, Array, device_of, is_dense, is_sparse, namespace, to_device, to_host
+from .._core.arrays import Array, device_of, is_dense, is_sparse, to_device, to_host
 from .._core.specs import ArraySpec, Named, structured
-from .._core.trees import Tree, count_of, leaves, map_leaves, put, rebuilt, take
+from .._core.trees import Tree, count_of, leaves, map_leaves, rebuilt, take
 from ..compiler import (
     Graph,
     NoDerivative,
-    Opaque,
     Prelude,
     Recording,
     Simplifier,
@@ -23,25 +22,20 @@ from ..compiler import (
     Untraceable,
     checked,
     describe_place,
-    floating,
     hoisted,
-    protected,
     pull_back,
     push_forward,
     record,
     run_graph,
-    same_values,
     users_stack_level,
 )
 from ..problem import Problem
-from .programs import HessianSource, Objective
+from .programs import HessianSource, Objective, Programs
 
-Programs = tuple[HessianSource, list[Graph | None], Prelude | None]
+Derived = tuple[HessianSource, Programs, Prelude | None]
 
 _SAMPLED_MEMBERS = 4
 _HOISTED_BYTES = 2**28  # of a shard, for work that combines data with shared arrays
-_WATCHED_CALLS = 2
-_COUNTED = {"cost": 0, "egrad": 1, "grad": 1, "ehess": 2, "hess": 2}
 
 
 class TracingWarning(UserWarning):
@@ -51,24 +45,23 @@ class TracingWarning(UserWarning):
 class Callbacks:
     """The callbacks that one solve needs."""
 
-    def __init__(self, problem: Problem, second_order: bool) -> None:
-        self.problem = problem._for_one_solve()
-        self.second_order = second_order
-        gradient, hessian = (
+    def __init__(self, problem: Problem, wanted: Container[str]) -> None:
+        self.problem, self.form = problem._for_one_solve(), problem.manifold._derivatives
+        self.wants_hessian = "hessian" in wanted
+        gradient, hessian, preconditioner = (
             tuple(name for name in names if getattr(problem, name) is not None)
-            for names in (("egrad", "grad"), ("ehess", "hess") * second_order)
+            for names in (
+                ("egrad", "grad"),
+                ("ehess", "hess") * self.wants_hessian,
+                ["precondition"],
+            )
         )
         self.has_gradient = bool(gradient)
-        source = "hess" if hessian and problem.manifold._is_factored else "".join(hessian)
+        source = "hess" if hessian and self.form.ehess_needs_egrad else "".join(hessian)
         self.hessian_source: Any = source or "differences"
-        self.programs = [
-            ("cost", *gradient),
-            gradient,
-            hessian,
-            ("precondition",) * (problem.precondition is not None),
-        ]
-        """The given callbacks that each of the objective's programs calls."""
-        self.names = [*self.programs[0], *self.programs[2], *self.programs[3]]
+        self.programs = Programs(("cost", *gradient), gradient, hessian, preconditioner)
+        """The names of the callbacks that each program calls."""
+        self.names = ["cost", *gradient, *hessian, *preconditioner]
         self.harmless_calls = dict.fromkeys(self.names, 0.0)
         """How often each was seen not to write to its arguments, or -inf once it has."""
 
@@ -77,13 +70,11 @@ class Callbacks:
         m, answer = self.problem.manifold, self._answer(name, x, v, rest)
         if name == "grad" and not m._is_embedded:
             return self._formula(m._lower, x, answer)
-        if name == "egrad" and m._is_factored:
-            return self._formula(lambda x, e: m._lower(x, m._gradient(x, e)[0]), x, answer)
-        if name == "ehess" and m._is_factored:
-            trees = (x, self._answer("egrad", x, v, rest), answer, v)
-            return self._formula(
-                lambda x, e, h, v: m._hessian(x, m._gradient(x, e)[1], h, v), *trees
-            )
+        if name == "egrad":
+            return self.form.gradient(self._formula, m, x, answer)
+        if name == "ehess":
+            egrad = functools.partial(self._answer, "egrad", x, v, rest)
+            return self.form.hessian(self._formula, m, x, v, answer, egrad)
         return answer
 
     def _formula(self, formula: Callable[..., Tree], *trees: Tree) -> Tree:
@@ -96,7 +87,9 @@ class Callbacks:
     def _answer(self, name: str, x: Tree, v: Tree, rest: Sequence[Any]) -> Tree:
         """Checked, and in the precision and on the device of x."""
         m, like = self.problem.manifold, leaves(x)[0]
-        answer = getattr(self.problem, name)(*((x,) if name in self.programs[0] else (x, v)), *rest)
+        answer = getattr(self.problem, name)(
+            *((x,) if name in self.programs.value_and_gradient else (x, v)), *rest
+        )
         form = m._ambient_specs if name in ("egrad", "ehess") else m._tangent_specs
         form = ArraySpec((), "real") if name == "cost" else form
         return map_leaves(
@@ -108,7 +101,7 @@ class Callbacks:
         if isinstance(like, Tracer):
             answer = like.trace.lift(answer)
         elif type(answer) is not type(like):
-            kept = is_dense(answer) or (is_sparse(answer) and self.problem.manifold._is_factored)
+            kept = is_dense(answer) or (is_sparse(answer) and self.form.may_be_sparse)
             answer = to_device(answer if kept else np.asarray(answer), device_of(like))
         shape, dtype = like.shape[:batched] + spec.shape, spec.dtype_like(like.dtype)
         if answer.dtype.kind not in "biuf" + dtype.kind:
@@ -157,33 +150,27 @@ class Callbacks:
         mixes = data and not all(isinstance(a, np.generic) for a in recording.extras)
         room = _HOISTED_BYTES >> 4 * ((members.bit_length() + 3) // 4) if mixes else 0
         identity = tuple([_identity(getattr(self.problem, name)) for name in self.names])
-        key = (
-            *self.names,
-            *identity,
-            self.second_order,
-            manifold._point_specs,
-            manifold._is_factored and manifold,
-            room,
-        )
+        specs = (manifold._point_specs, manifold._tangent_specs, manifold._ambient_specs)
+        key = (*self.names, *identity, self.wants_hessian, specs, room)
         build = functools.partial(self._derived, room=room)
         source, programs, prelude = checked(recording, key, build, self._answers, samples)
         arguments = recording.arguments(device_of(x0))
-        return Objective._make([manifold, source, *programs, tuple(arguments), prelude])
+        return Objective(manifold, source, programs, tuple(arguments), prelude)
 
-    def _answers(self, built: Programs, arguments: list[Any]) -> list[Array]:
+    def _answers(self, built: Derived, arguments: list[Any]) -> list[Array]:
         """What the programs give in place of `call_all`."""
         _, graphs, prelude = built
         count = len(leaves(self.problem.manifold._point_specs))
         answers: list[Array] = []
         if prelude:  # it drops what no program reads, but the first argument counts the members
             arguments = [arguments[0], *prelude.extend(arguments)[1:]]
-        for i, (names, graph) in enumerate(zip(self.programs, graphs)):
-            if names and graph and i != 1:  # the gradient is part of the evaluation
+        for names, graph in zip(self.programs._replace(gradient=()), graphs):  # no callback twice
+            if names and graph:
                 size = sum(1 if name == "cost" else count for name in names)
                 answers += run_graph(graph, *arguments)[:size]
         return answers
 
-    def _derived(self, graph: Graph, room: int) -> Programs:
+    def _derived(self, graph: Graph, room: int) -> Derived:
         """The objective's programs, with the derivatives that the problem does not give.
 
         A missing Hessian is the derivative of the gradient in use, so the two always agree.
@@ -198,8 +185,8 @@ class Callbacks:
         )
         if not gradient:
             parts = pull_back([cost], [trace.number(1, cost.dtype)], x)
-            gradient = leaves(m._egrad_from_parts(*self._variables(x + parts)[:2]))
-        if self.second_order and not hessian and not m._is_factored:
+            gradient = leaves(self.form.gradient_from_parts(m, *self._variables(x + parts)[:2]))
+        if self.wants_hessian and not hessian and self.form.are_derivable:
             with contextlib.suppress(NoDerivative):
                 # The Jacobian of a true gradient is its own transpose.
                 hessian = (
@@ -209,116 +196,7 @@ class Callbacks:
         programs = [[cost, *gradient], gradient, hessian, preconditioner]
         data = range(2 * count, 2 * count + len(self.problem.data))
         prelude, graphs = hoisted(trace, programs, data, room)
-        return source, [graph if graph.outputs else None for graph in graphs], prelude
-
-
-class Caller:
-    """Calls the callbacks for real, and counts the calls that each member was part of."""
-
-    def __init__(self, callbacks: Callbacks, members: int, device: int) -> None:
-        self._callbacks, self._device = callbacks, device
-        self.is_batched = callbacks.problem.batched
-        self._shared: list[Any] | None = None
-        self._counts = namespace(device).zeros((3, members), np.int32)
-        # Calls are tallied on the host, and booked to members only when the live set changes.
-        self._live: Array = None
-        self._pending = [0, 0, 0]
-
-    def objective(self, members: Array, data: Sequence[Array]) -> Objective:
-        callbacks = self._callbacks
-        programs = [
-            Opaque(functools.partial(self._run, names)) if names else None
-            for names in callbacks.programs
-        ]
-        return Objective._make(
-            [
-                callbacks.problem.manifold,
-                callbacks.hessian_source,
-                *programs,
-                (members, *(map(_private, data) if self.is_batched else data)),
-                None,
-            ]
-        )
-
-    def rehearse(self, x: Array, data: Sequence[Array]) -> None:
-        """Call each callback on one member, so that a fault in it is raised as its own error."""
-        for name in self._callbacks.names:
-            self._loop(name, take(x, slice(1)), self._filled("grad", x, 0), data)
-
-    def counts(self) -> Array:
-        """Cost, gradient and Hessian calls, of shape (3, members)."""
-        self._book(None)
-        return self._counts
-
-    def _book(self, live: Array) -> None:
-        for counts, calls in zip(self._counts, self._pending):
-            if calls:
-                counts[slice(None) if len(self._live) == len(counts) else self._live] += calls
-        self._live, self._pending = live, [0, 0, 0]
-
-    def _run(self, names: tuple, x: Array, v: Array, members: Array, *data: Array) -> tuple:
-        if members is not self._live:
-            self._book(members)
-        call = self._batch if self.is_batched else self._loop
-        answers = []
-        for name in names:
-            if name in _COUNTED:
-                self._pending[_COUNTED[name]] += 1
-            if name == "ehess" and self._callbacks.problem.manifold._is_factored:
-                self._pending[_COUNTED["egrad"]] += 1
-            answers.append(call(name, x, v, data))
-        return tuple(answers)
-
-    def _batch(self, name: str, x: Array, v: Array, data: Sequence[Array]) -> Array:
-        """The first calls get copies, and so do all calls of a callback that writes to them."""
-        harmless, given = self._callbacks.harmless_calls, (x, v, *data)
-        own = given if harmless[name] >= _WATCHED_CALLS else map_leaves(lambda a: a.copy(), given)
-        answer = self._call(name, *own)
-        if 0 <= harmless[name] < _WATCHED_CALLS:
-            harmless[name] += 1 if all(map(same_values, leaves(own), leaves(given))) else -np.inf
-        return answer
-
-    def _call(self, name: str, x: Tree, v: Tree, *data: Array) -> Tree:
-        if self._shared is None:
-            self._shared = [self._sent(a, x.dtype) for a in self._callbacks.problem.shared]
-        return self._callbacks.call(name, x, v, (*data, *self._shared))
-
-    def _sent(self, a: Any, dtype: np.dtype) -> Any:
-        if not (is_dense(a) or is_sparse(a)):
-            return a
-        moved = to_device(a if self._device == CPU else floating(a, dtype), self._device)
-        return protected(a) if moved is a else moved
-
-    def _filled(self, name: str, x: Tree, value: float) -> Tree:
-        """Arrays for all members' answers to this callback."""
-        form = (
-            ArraySpec((), "real")
-            if name == "cost"
-            else self._callbacks.problem.manifold._tangent_specs
-        )
-        xp, members = namespace(self._device), count_of(x)
-        return map_leaves(
-            lambda s: xp.full((members, *s.shape), value, s.dtype_like(x.dtype)), form
-        )
-
-    def _loop(self, name: str, x: Tree, v: Tree, data: Sequence[Array]) -> Tree:
-        answers, given = self._filled(name, x, np.nan), (x, v, *data)
-        for i in range(count_of(x)):
-            # Copies, since the callback may write to its arguments.
-            own = map_leaves(lambda a, i=i: a[i].copy(), given)
-            try:
-                put(answers, i, self._call(name, *own))
-            except (ValueError, ArithmeticError):
-                if all(np.isfinite(a[i]).all() for a in leaves(given)):
-                    raise  # otherwise it only refused a bad member, which must not stop the rest
-        return answers
-
-
-def _private(a: Array) -> Array:
-    """A batch through which no write reaches the caller's array."""
-    if isinstance(a, np.ndarray) and not a.flags.writeable:
-        return a
-    return a.copy("K") if a.strides[0] else np.broadcast_to(a[:1].copy(), a.shape)
+        return source, Programs(*(graph if graph.outputs else None for graph in graphs)), prelude
 
 
 def _identity(function: Any) -> Any:

@@ -12,7 +12,6 @@ from .._core.arrays import Array, epsilon, tiny
 from ..compiler import jit
 from ..linalg.basics import scaled
 from ..manifolds import Manifold
-from ..solvers.loop.state import Point
 from .programs import HessianSource, Objective
 
 
@@ -34,7 +33,8 @@ class Hessian(NamedTuple):
     unit: Array
 
     @classmethod
-    def at(cls, manifold: Manifold, source: HessianSource, point: Point, unit: Array) -> "Hessian":
+    def at(cls, manifold: Manifold, source: HessianSource, point: Any, unit: Array) -> "Hessian":
+        """At a solver's point, which has `x`, `grad` and `weingarten`."""
         grad, weingarten = (
             (point.grad, None) if source == "differences" else (None, point.weingarten)
         )

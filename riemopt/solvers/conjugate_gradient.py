@@ -45,6 +45,11 @@ class ConjugateGradient(LineSearchSolver):
         beta: "hager-zhang", "polak-ribiere", "hestenes-stiefel", "liu-storey", "fletcher-reeves"
             or "dai-yuan".
         line_search: "wolfe" or "armijo".
+
+    Example:
+        >>> problem = ro.Problem(ro.Sphere(2), lambda x: x[0])
+        >>> ro.minimize(problem, solver=ro.ConjugateGradient()).cost.round(9)
+        np.float64(-1.0)
     """
 
     beta: str = "hager-zhang"

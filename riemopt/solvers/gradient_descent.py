@@ -18,6 +18,11 @@ class GradientDescent(LineSearchSolver):
 
     Args:
         line_search: "wolfe" or "armijo".
+
+    Example:
+        >>> problem = ro.Problem(ro.Sphere(2), lambda x: x[0])
+        >>> ro.minimize(problem, solver=ro.GradientDescent()).cost.round(9)
+        np.float64(-1.0)
     """
 
     wolfe_c2 = 0.99

@@ -47,6 +47,10 @@ class LBFGS(LineSearchSolver):
         memory: how many pairs to keep. Each takes two points of memory, or three with a
             preconditioner.
         line_search: "wolfe" or "armijo".
+
+    Example:
+        >>> ro.minimize(ro.Problem(ro.Sphere(2), lambda x: x[0]), solver=ro.LBFGS()).cost.round(9)
+        np.float64(-1.0)
     """
 
     memory: int = 5
@@ -58,8 +62,8 @@ class LBFGS(LineSearchSolver):
         object.__setattr__(self, "memory", whole_number("memory", self.memory, 1))
 
     @property
-    def points_held(self) -> int:
-        return super().points_held + 6 * self.memory
+    def _points_held(self) -> int:
+        return super()._points_held + 6 * self.memory
 
     def first_past(self, point: Point) -> Past:
         zero, none = map_arrays(np.zeros_like, point.grad), np.zeros_like(point.square)

@@ -45,41 +45,46 @@ class TrustRegion(Solver):
 
     Args:
         max_inner: the most Hessian products for one step. By default, the manifold's dimension.
+
+    Example:
+        >>> problem = ro.Problem(ro.Sphere(2), lambda x: x[0])
+        >>> ro.minimize(problem, solver=ro.TrustRegion()).cost.round(9)
+        np.float64(-1.0)
     """
 
     max_inner: int | None = None
 
-    second_order = True
+    _programs = frozenset({"hessian"})
 
     def __post_init__(self) -> None:
         if self.max_inner is not None:
             object.__setattr__(self, "max_inner", whole_number("max_inner", self.max_inner, 1))
 
     @property
-    def is_refined(self) -> bool:
+    def _is_refined(self) -> bool:
         return self.max_inner is None
 
-    def radius(self, memory: Array) -> Array:
+    def _radius(self, memory: Array) -> Array:
         return memory
 
-    def start(self, manifold: Manifold, point: Point) -> Array:
+    def _start(self, manifold: Manifold, state: State) -> Array:
         """The memory is the radius."""
-        reach = manifold._reach
+        reach, point = manifold._reach, state.point
         radius = 0.5 * reach if math.isfinite(reach) else manifold._length(point.x)
         return np.zeros_like(point.square) + radius
 
-    def plan(self, manifold: Manifold, state: State, limits: Limits) -> tuple[Point, Array, Goal]:
+    def _plan(self, manifold: Manifold, state: State, limits: Limits) -> tuple[Point, Array, Goal]:
         square, scales, most = state.point.square, state.scales, self.max_inner or manifold.dim
         goal = _goal(state.memory, square, scales, state.status, state.iterations, limits, most)
         return state.point, scales.unit, goal
 
-    def propose(self, objective: Objective, plan: tuple[Point, Array, Goal]) -> Proposal:
+    def _propose(self, objective: Objective, plan: tuple[Point, Array, Goal]) -> Proposal:
         manifold, (point, unit, goal) = objective.manifold, plan
         hessian = Hessian.at(manifold, objective.hessian_source, point, unit)
         step, tally = truncated_cg(hessian, objective, point.grad, point.preconditioned, goal)
         return Proposal(moved(manifold, point.x, step), (step, tally), tally.products)
 
-    def review(self, manifold: Manifold, state: State, trial: Point, notes: tuple) -> Review:
+    def _review(self, manifold: Manifold, state: State, trial: Point, notes: tuple) -> Review:
         point, (step, tally) = state.point, notes
         noise = cost_noise(state)
         # Where rounding would spoil the ratio, the trapezoid rule on the slopes gives the decrease.
@@ -91,7 +96,7 @@ class TrustRegion(Solver):
         wanted = next_radius(state.memory, np.sqrt(tally.ss), tally.at_edge, accepted, ratio)
         radius: Array = np.minimum(wanted, manifold._reach)
         stuck = (radius <= epsilon(radius) * state.scales.size) | (state.records.idle >= MOST_IDLE)
-        if self.is_refined:
+        if self._is_refined:
             stuck = stuck | (state.iterations >= _SLOW)
         return Review(select(accepted, trial, point), radius, np.ones_like(accepted), stuck)
 

@@ -164,7 +164,7 @@ class _Comparison:
             else:
                 differs = True
         if differs and not (solves and conclusive):
-            raise Untraceable("it gives another result on real arrays than on tracers")
+            raise Untraceable("its recording gives another result than a real call does")
         return conclusive
 
     def _call(self, own: Sequence[Array], device: int) -> list[np.ndarray] | None:

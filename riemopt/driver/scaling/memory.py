@@ -66,7 +66,7 @@ def shard_size(plan: Plan, solver: Solver, history: bool, watched: bool) -> int:
     check_results_fit(members, point, plan.home)
     shared, copied = _shared_bytes(plan) * moves, data * (copies * (copies > 1) + moves)
     # The work on data alone may be as large as the data.
-    need = solver.points_held * point + data + 2 * SCALAR_BYTES + _HISTORY_BYTES * history
+    need = solver._points_held * point + data + 2 * SCALAR_BYTES + _HISTORY_BYTES * history
     need = copies * need + copied + moves * LANES * (data + 2 * point)
     own = point + data + SCALAR_BYTES
     size = (_CPU_SHARD_BYTES if worker == CPU else _GPU_SHARD_BYTES) // (copies * own)

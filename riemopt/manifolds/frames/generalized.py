@@ -9,21 +9,14 @@ from ..._core.arrays import Array, Shape, epsilon
 from ...linalg.basics import adjoint, inner
 from ..machinery.base import Mirror
 from ..machinery.curved import Curved
+from ..machinery.hooks import HOOKS, Wrapper
 from ..machinery.parameters import FixedMatrix, host_matrix
 from .grassmann import Grassmann
 from .stiefel import Stiefel
 
 
-def _mapped_back(name: str) -> Any:
-    return lambda self, *arrays: self._back(self._plain_formula(name, *arrays))
-
-
-def _unchanged(name: str) -> Any:
-    return lambda self, *arrays: self._plain_formula(name, *arrays)
-
-
 @dataclasses.dataclass(frozen=True, init=False, repr=False)
-class _Generalized(Curved):
+class _Generalized(Wrapper, Curved):
     """With b = rᴴr, x -> r x is an isometry onto the plain manifold, which does all the work."""
 
     plain: Any
@@ -72,8 +65,11 @@ class _Generalized(Curved):
     def _back(self, a: Array) -> Array:
         return self.inverse.like(a) @ a
 
-    def _plain_formula(self, name: str, *arrays: Array) -> Array:
-        return getattr(self.plain, name)(*map(self._forth, arrays))
+    def _forward(self, name: str, *arrays: Array) -> Array:
+        if not HOOKS[name].is_intrinsic:
+            return getattr(Curved, name)(self, *arrays)
+        answer = getattr(self.plain, name)(*map(self._forth, arrays))
+        return self._back(answer) if HOOKS[name].join == "parts" else answer
 
     def _uniform_point(self, gaussian: Array) -> Array:
         return self._back(self.plain._uniform_point(gaussian))
@@ -103,23 +99,24 @@ class _Generalized(Curved):
         plain = adjoint(self.inverse.like(x)) @ ehess
         return self._back(self.plain._hessian(self._forth(x), weingarten, plain, self._forth(v)))
 
-    _defect, _dist = map(_unchanged, ("_defect", "_dist"))
-    _nearest_point, _repair, _project = map(_mapped_back, ("_nearest_point", "_repair", "_project"))
-    _retract, _step, _inverse_retract = map(_mapped_back, ("_retract", "_step", "_inverse_retract"))
-    _exp, _log, _transport = map(_mapped_back, ("_exp", "_log", "_transport"))
-    _parallel_transport = _mapped_back("_parallel_transport")
-
 
 class GeneralizedStiefel(_Generalized):
     """The n x k matrices with xᴴ b x = I, for a positive definite b, with the metric Re tr(uᴴ b v).
 
     `nearest_point` and `project` are the nearest in that metric. b is factored as a dense matrix.
+
+    >>> ro.GeneralizedStiefel(np.diag([4, 1]), 1).contains([[0.5], [0]])
+    array(True)
     """
 
     _family = Stiefel
 
 
 class GeneralizedGrassmann(_Generalized):
-    """The subspaces that the points of `GeneralizedStiefel(b, k)` span."""
+    """The subspaces that the points of `GeneralizedStiefel(b, k)` span.
+
+    >>> ro.GeneralizedGrassmann(np.diag([4, 1]), 1).dist([[0.5], [0]], [[0], [1]])
+    array(1.57079633)
+    """
 
     _family = Grassmann

@@ -19,6 +19,9 @@ class Grassmann(RectangularFrames):
     A cost must not depend on the choice of basis. A tangent vector v at x has xᴴv = 0, and the
     distance is the 2-norm of the principal angles. The geodesics are those of Edelman, Arias and
     Smith (SIAM J. Matrix Anal. Appl. 20, 1998), with matrix functions in place of their SVD.
+
+    >>> ro.Grassmann(2, 1).dist([[1], [0]], [[-1], [0]])
+    array(0.)
     """
 
     @property

@@ -29,6 +29,9 @@ class Orthogonal(Group):
     """The real n x n matrices with xᵀx = I. A turn by an angle t is at distance √2 t.
 
     No curve joins a rotation to a reflection: `log` and `dist` between them are NaN.
+
+    >>> ro.Orthogonal(2).dist(np.eye(2), np.diag([1, -1]))
+    array(nan)
     """
 
     @property
@@ -57,6 +60,9 @@ class SpecialOrthogonal(Orthogonal):
     """The rotations: the matrices of `Orthogonal(n)` with determinant 1.
 
     The maps that move from x give NaN where it is a reflection.
+
+    >>> ro.SpecialOrthogonal(2).contains(np.diag([1, -1]))
+    array(False)
     """
 
     _mirrors = Group._mirrors

@@ -17,6 +17,9 @@ class Stiefel(RectangularFrames):
 
     A tangent vector v at x has xᴴv skew-Hermitian. With 1 < k < n, `log` and `dist` have no closed
     form: they are NaN unless shooting finds a geodesic that is provably the shortest.
+
+    >>> ro.Stiefel(3, 2).contains(np.eye(3, 2))
+    array(True)
     """
 
     @property

@@ -24,7 +24,11 @@ from .groups import Group
 
 
 class Unitary(Group):
-    """The complex n x n matrices with xᴴx = I."""
+    """The complex n x n matrices with xᴴx = I.
+
+    >>> ro.Unitary(1).dist([[1]], [[1j]])
+    array(1.57079633)
+    """
 
     field = "complex"
 
@@ -37,6 +41,9 @@ class SpecialUnitary(Unitary):
     """The matrices of `Unitary(n)` with determinant 1. A tangent vector x a has tr(a) = 0.
 
     Each retraction is that of `Unitary(n)`, times the least phase that restores the determinant.
+
+    >>> ro.SpecialUnitary(2).contains(np.diag([1j, -1j]))
+    array(True)
     """
 
     @property

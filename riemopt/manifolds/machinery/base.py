@@ -11,6 +11,7 @@ from ..._core.specs import ArraySpec
 from ..._core.trees import Tree
 from ...linalg import basics
 from . import batching
+from .derivatives import AMBIENT, AmbientDerivatives
 
 
 class Mirror(NamedTuple):
@@ -29,6 +30,9 @@ class Manifold(abc.ABC):
     arguments, then call the formula of the same name with an underscore. Formulas see one batch
     axis or none, and solvers call them directly. The defaults are those of a submanifold of a flat
     space with the metric Re tr(uᴴv). A subclass is a frozen dataclass: kernels are cached by it.
+
+    >>> ro.Sphere(2).project([1, 0], [[3, 4], [5, 6]]).tolist()
+    [[0.0, 4.0], [0.0, 6.0]]
     """
 
     field = "real"
@@ -37,8 +41,7 @@ class Manifold(abc.ABC):
     """The formulas that a cost is differentiated through. They have no loops."""
     _is_embedded = True
     """Whether the metric and the form of a tangent vector are those of the ambient arrays."""
-    _is_factored = False
-    """Whether ambient arrays are too large to keep, so gradients are projected where they arise."""
+    _derivatives: AmbientDerivatives = AMBIENT
 
     @property
     @abc.abstractmethod
@@ -151,21 +154,24 @@ class Manifold(abc.ABC):
         """How far x is from the manifold, relative to its size."""
 
     @abc.abstractmethod
-    def _nearest_point(self, a: Array) -> Array: ...
+    def _nearest_point(self, a: Array) -> Array:
+        """The point nearest to the ambient array a. Of x + v, it is the default retraction."""
 
     @abc.abstractmethod
-    def _project(self, x: Array, a: Array) -> Array: ...
+    def _project(self, x: Array, a: Array) -> Array:
+        """The tangent vector at x that is nearest to the ambient array a."""
 
     @abc.abstractmethod
     def _hessian(self, x: Array, weingarten: Array, ehess: Array, v: Array) -> Array:
-        """The Riemannian Hessian along v, from the Euclidean one and `_gradient`'s `weingarten`."""
+        """The Riemannian Hessian along v, from the Euclidean one, `ehess`. `weingarten` is the
+        second result of `_gradient`, which by default is the Euclidean gradient."""
 
     def _gradient(self, x: Array, egrad: Array) -> tuple[Array, Array]:
         """The Riemannian gradient, and what `_hessian` needs of `egrad` for its Weingarten term."""
         return self._project(x, egrad), egrad
 
     def _lower(self, x: Array, v: Array) -> Array:
-        """A Euclidean gradient that `_gradient` takes to the tangent vector v."""
+        """The flat of v, its index lowered: a Euclidean gradient that `_gradient` takes to v."""
         return v
 
     def _egrad_from_parts(self, x: Array, parts: Array) -> Array:
@@ -236,6 +242,7 @@ class Manifold(abc.ABC):
         return self._defect(x) <= epsilon(x) ** 0.5
 
     def _inner(self, x: Array, u: Array, v: Array) -> Array:
+        """The metric: one real number for each member."""
         return basics.inner(u, v)
 
     def _norm(self, x: Array, v: Array) -> Array:
@@ -252,12 +259,15 @@ class Manifold(abc.ABC):
         raise NotImplementedError(f"{self} has no inverse_retract")
 
     def _exp(self, x: Array, v: Array) -> Array:
+        """Optional: the formula of `exp`."""
         raise NotImplementedError(f"{self} has no exp")
 
     def _log(self, x: Array, y: Array) -> Array:
+        """Optional: the formula of `log`."""
         raise NotImplementedError(f"{self} has no log, and so no dist")
 
     def _dist(self, x: Array, y: Array) -> Array:
+        """The formula of `dist`, by default the length of `_log`."""
         return self._norm(x, self._log(x, y))
 
     def _parallel_transport(self, x: Array, direction: Array, v: Array) -> Array:
@@ -279,6 +289,7 @@ class Manifold(abc.ABC):
         return self._nearest_point(x)
 
     def _transport(self, x: Array, y: Array, v: Array) -> Array:
+        """The tangent vector v at x, carried to y; by default by projecting it."""
         return self._project(y, v)
 
     def _inner_across(self, x: Array, y: Array, u: Array, v: Array) -> Array:

@@ -29,8 +29,8 @@ def _specs_of(manifold: Any, name: str, value: Any) -> Tree:
     """By the argument's name. An `a` that is projected may be a tangent vector already."""
     if name in ("x", "y"):
         return manifold._point_specs
-    factored = manifold._is_factored and len(leaves(value)) > len(leaves(manifold._ambient_specs))
-    return manifold._ambient_specs if name == "a" and not factored else manifold._tangent_specs
+    is_ambient = name == "a" and len(leaves(value)) <= len(leaves(manifold._ambient_specs))
+    return manifold._ambient_specs if is_ambient else manifold._tangent_specs
 
 
 def call(manifold: Any, formula: str, names: str, *given: Any) -> Tree:

@@ -11,8 +11,8 @@ from .base import Manifold
 
 
 class Curved(Manifold):
-    """A subclass gives `_inner`, `_gradient` and its inverse `_lower`, and a `_transport` that is
-    parallel to first order, so that differences of gradients make a Hessian."""
+    """The base of manifolds with a metric of their own. A subclass gives `_inner`, `_gradient` and
+    its inverse `_lower`, and a `_transport` that is parallel to first order."""
 
     _is_embedded = False
 

@@ -24,32 +24,21 @@ from ...linalg.decompositions.cholesky import cholesky_pair
 from ...linalg.decompositions.polar_factors import polar
 from ...linalg.functions.series import exponential
 from ..machinery.curved import Curved
+from ..machinery.hooks import Wrapper
 from . import affine_metric, bures_metric, log_euclidean_metric
 
 _METRICS = {"affine": affine_metric, "log-euclidean": log_euclidean_metric, "bures": bures_metric}
 
 
-def _of_two_points(name: str) -> Any:
-    """A Cholesky factorization reads one triangle, and so would miss NaN or inf in the other."""
-    formula = _of_the_metric(name)
-    return lambda self, x, y: formula(self, hermitian_part(x), hermitian_part(y))
-
-
-def _of_the_metric(name: str) -> Any:
-    def formula(self: "PositiveDefinite", *arrays: Array) -> Any:
-        if not hasattr(_METRICS[self.metric], name):
-            raise NotImplementedError(f"{self} has no {name}")
-        return getattr(_METRICS[self.metric], name)(*arrays)
-
-    return formula
-
-
 @dataclasses.dataclass(frozen=True)
-class PositiveDefinite(Curved):
+class PositiveDefinite(Wrapper, Curved):
     """The symmetric or Hermitian n x n matrices with positive eigenvalues.
 
     The distance is ‖log(x^(-1/2) y x^(-1/2))‖ for the metric "affine", ‖log x - log y‖ for
     "log-euclidean", and the root of tr(x + y - 2 sqrt(x y)) for "bures".
+
+    >>> ro.PositiveDefinite(2, "bures").dist(np.eye(2), np.diag([9, 1]))
+    array(2.)
     """
 
     n: int
@@ -91,13 +80,13 @@ class PositiveDefinite(Curved):
     def _project(self, x: Array, a: Array) -> Array:
         return hermitian_part(a)
 
-    _inner, _gradient, _lower, _hessian = map(
-        _of_the_metric, ("inner", "gradient", "lower", "hessian")
-    )
-    _whiten, _unwhiten = map(_of_the_metric, ("whiten", "unwhiten"))
-    _retract, _exp = map(_of_the_metric, ("retract", "exp"))
-    _inverse_retract, _log, _dist = map(_of_two_points, ("inverse_retract", "log", "dist"))
-    _transport, _parallel_transport = map(_of_the_metric, ("transport", "parallel_transport"))
+    def _forward(self, name: str, *arrays: Array) -> Any:
+        if name in ("_inverse_retract", "_log", "_dist"):  # Cholesky misses NaN in one triangle
+            arrays = tuple(map(hermitian_part, arrays))
+        metric = _METRICS[self.metric]
+        if getattr(formula := getattr(metric, name[1:], None), "__module__", "") == metric.__name__:
+            return formula(*arrays)  # type: ignore[misc]
+        return getattr(Curved, name)(self, *arrays)
 
 
 def _is_definite(h: Array) -> Array:
@@ -116,6 +105,9 @@ class SpecialPositiveDefinite(PositiveDefinite):
 
     A tangent vector has tr(x⁻¹v) = 0. Geodesics are those of `PositiveDefinite(n)`. The retraction
     is `exp`, and `nearest_point` is the nearest in this metric: a multiple of a definite a.
+
+    >>> ro.SpecialPositiveDefinite(2).nearest_point(np.diag([4, 1])).diagonal()
+    array([2. , 0.5])
     """
 
     metric: str = dataclasses.field(default="affine", init=False, repr=False)

@@ -9,7 +9,11 @@ from .unit_vectors import UnitVectors
 
 @dataclasses.dataclass(frozen=True)
 class Oblique(UnitVectors):
-    """The n x k matrices whose k columns have norm 1."""
+    """The n x k matrices whose k columns have norm 1.
+
+    >>> ro.Oblique(2, 2).nearest_point([[3, 0], [4, 2]]).round(9).tolist()
+    [[0.6, 0.0], [0.8, 1.0]]
+    """
 
     n: int
     k: int
@@ -35,7 +39,11 @@ class Oblique(UnitVectors):
 
 @dataclasses.dataclass(frozen=True)
 class ComplexCircle(UnitVectors):
-    """The vectors of n complex numbers of modulus 1."""
+    """The vectors of n complex numbers of modulus 1.
+
+    >>> ro.ComplexCircle(1).dist([1], [1j])
+    array(1.57079633)
+    """
 
     n: int
 

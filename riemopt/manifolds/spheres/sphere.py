@@ -18,6 +18,9 @@ class Sphere(UnitVectors):
     """The real or complex vectors of length n and norm 1. Geodesics are great circles.
 
     The retraction is (x + v) / ‖x + v‖.
+
+    >>> ro.Sphere(2).dist([1, 0], [0, 1])
+    array(1.57079633)
     """
 
     n: int
@@ -48,6 +51,9 @@ class SubspaceSphere(Sphere):
     """The unit vectors in the span of the columns of `basis`, or with `complement` across it.
 
     `basis` is n x k, of any rank. The field is its own, unless `field` is given.
+
+    >>> ro.SubspaceSphere(np.eye(3, 2)).nearest_point([3, 4, 9])
+    array([0.6, 0.8, 0. ])
     """
 
     basis: FixedMatrix = dataclasses.field(kw_only=True)

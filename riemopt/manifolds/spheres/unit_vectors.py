@@ -24,7 +24,7 @@ class UnitVectors(Manifold):
     @property
     @abc.abstractmethod
     def _count(self) -> int:
-        """Of vectors."""
+        """How many unit vectors a point has."""
 
     @property
     def dim(self) -> int:

@@ -24,7 +24,7 @@ class Evaluated(NamedTuple):
 
 def evaluate(objective: Objective, x: Array) -> Evaluated:
     cost, egrad = objective.cost_and_egrad(x)
-    if objective.preconditioner is None:
+    if objective.programs.preconditioner is None:
         return Evaluated(x, cost, egrad)
     grad = _gradient(objective.manifold, x, egrad)
     return Evaluated(x, cost, egrad, objective.precondition(x, grad))

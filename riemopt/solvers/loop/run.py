@@ -9,7 +9,7 @@ from ...linalg.basics import largest
 from ...manifolds import Manifold
 from ...objective.programs import HessianSource, Objective
 from ...result import Evaluations, Status
-from ..base import Proposal, Solver
+from ..base import Proposal, Solver, iterate_of
 from ..stopping.candidates import after_review, examine
 from .evaluation import Evaluated, evaluate, plus_points, plus_products, point_from, unit_for
 from .history import Log
@@ -34,12 +34,11 @@ def blank_state(solver: Solver, manifold: Manifold, dtype: np.dtype, preconditio
     )
     cost, count = largest(x), np.zeros(1, np.int32)
     evaluated = Evaluated(x, cost, v, v if preconditioned else None)
-    point = point_from(manifold, evaluated, cost, solver.second_order)
+    point = point_from(manifold, evaluated, cost, "hessian" in solver._programs)
     scales, records = _blank_scales(cost, count, count != 0), Records(cost, cost, count, cost)
     counts = Evaluations(count, count, count)
-    return State(
-        point, scales, records, count + FRESH, count, counts, solver.start(manifold, point)
-    )
+    state = State(point, scales, records, count + FRESH, count, counts, None)
+    return state._replace(memory=solver._start(manifold, state))
 
 
 def _blank_scales(unit: Array, iterations: Array, depends_on_basis: Array) -> Scales:
@@ -115,7 +114,7 @@ def _first_state(
 ) -> State:
     iterations, evaluations, first, depends_on_basis = past
     unit = unit_for(manifold, evaluated.x, evaluated.egrad)
-    point = point_from(manifold, evaluated, unit, solver.second_order)
+    point = point_from(manifold, evaluated, unit, "hessian" in solver._programs)
     met = (point.grad_norm <= limits.gtol) & (not limits.escapes_saddles)
     status = np.where(met, Status.CONVERGED.value, 0 * iterations + DUE)
     finite = np.isfinite(point.cost) & np.isfinite(point.square)
@@ -127,18 +126,19 @@ def _first_state(
         np.where(off, OFF_MANIFOLD, np.where(finite, status, Status.NONFINITE.value)),
         iterations,
         plus_points(evaluations),
-        solver.start(manifold, point),
+        None,
     )
+    state = _stopped(state._replace(memory=solver._start(manifold, state)), solver, manifold)
     log.write(state, ~off)
     return state
 
 
 def _plan(state: State, limits: Limits, solver: Solver, manifold: Manifold, *_: object) -> tuple:
-    return solver.plan(manifold, state, limits)
+    return solver._plan(manifold, state, limits)
 
 
 def _try(plan: tuple, solver: Solver, objective: Objective) -> tuple[Proposal, Evaluated]:
-    proposal = solver.propose(objective, plan)
+    proposal = solver._propose(objective, plan)
     return proposal._replace(x=None), evaluate(objective, proposal.x)
 
 
@@ -153,11 +153,20 @@ def _step(
     tried: tuple[Proposal, Evaluated],
 ) -> State:
     (_x, notes, products), evaluated = tried
-    trial = point_from(manifold, evaluated, state.scales.unit, solver.second_order)
-    review = solver.review(manifold, state, trial, notes)
+    trial = point_from(manifold, evaluated, state.scales.unit, "hessian" in solver._programs)
+    review = solver._review(manifold, state, trial, notes)
     counts = plus_points(state.evaluations)
     if products is not None:
         counts = plus_products(counts, hessian_source, products)
     stepped = after_review(state, review, limits)._replace(evaluations=counts)
+    stepped = _stopped(stepped, solver, manifold)
     log.write(stepped, review.counted & _is_stepping(state, limits))
     return stepped
+
+
+def _stopped(state: State, solver: Solver, manifold: Manifold) -> State:
+    if not solver._has_own_stop:
+        return state
+    done = solver.stop(manifold, iterate_of(state.point, state), state.memory)
+    going = (state.status < 0) & (state.status > FRESH)
+    return state._replace(status=np.where(going & done, Status.CONVERGED.value, state.status))

@@ -112,7 +112,7 @@ def _measured(
     idle = np.where(stuck, MOST_IDLE, state.records.idle)  # so that it is not sent back for ever
     spent = (idle >= PATIENCE) & (norm <= floor)
     shrunk = (terms < _RESCALE_BELOW) & (terms > 0) & (state.iterations > scales.since)
-    refines = limits.has_rtol or solver.is_refined
+    refines = limits.has_rtol or solver._is_refined
     status = np.full_like(state.status, RUNNING)
     for condition, code in (  # later ones take precedence
         (shrunk, FRESH),
@@ -157,7 +157,7 @@ def _with_inverse_norm(state: State, objective: Objective) -> State:
     hessian = Hessian.at(manifold, source, point, unit)
     g, goal = _noise_problem(hessian, state)
     z = None
-    if objective.preconditioner is not None:
+    if objective.programs.preconditioner is not None:
         z = hessian.preconditioned(objective, scaled(1 / unit, g))
     tally = truncated_cg(hessian, objective, g, z, goal)[1]
     return _noted(state._replace(evaluations=counts), source, tally)

@@ -64,7 +64,7 @@ def blank_memory(state: State) -> Memory:
 def as_refined(state: State, solver: Solver, memory: Memory) -> State:
     """The parts of a solver's state that the refinement reads and writes, with its own memory."""
     x, cost, _, _, grad_norm, *_ = state.point
-    memory = memory._replace(solvers_radius=solver.radius(state.memory))
+    memory = memory._replace(solvers_radius=solver._radius(state.memory))
     return state._replace(point=Point(x, cost, None, None, grad_norm, None, None), memory=memory)
 
 
@@ -109,7 +109,11 @@ def _iteration(state: State, objective: Objective, limits: Limits, log: Log) -> 
     live, fall = _is_going(state, objective, limits), state.records.first - point.cost
     model, products = local_model(objective, point.x, point.cost, fall, state.memory.scales)
     state, g, goal = _subproblem(state, model, limits, live)
-    z = None if objective.preconditioner is None else model.hessian.preconditioned(objective, g)
+    z = (
+        None
+        if objective.programs.preconditioner is None
+        else model.hessian.preconditioned(objective, g)
+    )
     y, tally = truncated_cg(model.hessian, objective, g, z, goal)
     state, newton = _assessed(state, model, source, limits, (y, goal, tally), products)
     unsettled = live & (state.status == REFINING)

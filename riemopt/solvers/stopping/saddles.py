@@ -77,7 +77,11 @@ class Search(NamedTuple):
 def search(model: LocalModel, objective: Objective, state: State) -> tuple[Search, Tally]:
     """Look for a clearly lower cost along the direction of least curvature."""
     g, goal = _noise_problem(model, state)
-    z = None if objective.preconditioner is None else model.hessian.preconditioned(objective, g)
+    z = (
+        None
+        if objective.programs.preconditioner is None
+        else model.hessian.preconditioned(objective, g)
+    )
     y, tally = truncated_cg(model.hessian, objective, g, z, goal)
     direction, start = _line(model, y, tally)
     return while_loop(_is_going, _with_trial, start, model, objective, direction), tally

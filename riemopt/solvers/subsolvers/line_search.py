@@ -102,7 +102,7 @@ class Products(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class LineSearchSolver(Solver):
+class LineSearchSolver(Solver, abc.ABC):
     line_search: str = "wolfe"
 
     def __post_init__(self) -> None:
@@ -120,18 +120,18 @@ class LineSearchSolver(Solver):
     def first_past(self, point: Point) -> Tree:
         return None
 
-    def start(self, manifold: Manifold, point: Point) -> Search:
-        zero = np.zeros_like(point.square)
+    def _start(self, manifold: Manifold, state: State) -> Search:
+        point, zero = state.point, np.zeros_like(state.point.square)
         return Search(-point.ascent, _new_line(zero == 0, zero), self.first_past(point))
 
-    def plan(self, manifold: Manifold, state: State, limits: Limits) -> Proposal:
+    def _plan(self, manifold: Manifold, state: State, limits: Limits) -> Proposal:
         point, (direction, line, _) = state.point, state.memory
         square, slope = (manifold._inner(point.x, direction, v) for v in (direction, point.grad))
         curvature = state.scales.curvature if point.preconditioned is None else None
         attempt = _attempt(manifold._reach, line.step, slope, square, curvature)
         return Proposal(manifold._step(point.x, scaled(attempt.step, direction)), attempt)
 
-    def review(self, manifold: Manifold, state: State, trial: Point, notes: Attempt) -> Review:
+    def _review(self, manifold: Manifold, state: State, trial: Point, notes: Attempt) -> Review:
         point, search, noise = state.point, state.memory, cost_noise(state)
         slope = manifold._inner_across(point.x, trial.x, trial.grad, search.direction)
         change = (trial.cost - point.cost) * state.scales.unit

@@ -74,7 +74,7 @@ class Tally(NamedTuple):
     solved: Array
     """Whether the residual met its goal inside of the radius. None unless the solve is thorough."""
     ritz: Ritz | None
-    """Likewise."""
+    """None unless the solve is thorough."""
 
 
 class Iterate(NamedTuple):
@@ -123,7 +123,7 @@ def _question(now: Iterate, hessian: Any, _: Goal) -> tuple:
 def _answer(question: tuple, objective: Objective, hessian: Any) -> Any:
     """The callback's answer; with a preconditioner, the product and its preconditioned form."""
     answer = hessian.answer(objective, question)
-    if objective.preconditioner is None:
+    if objective.programs.preconditioner is None:
         return answer
     product = product_from(hessian, question, answer)
     return product, hessian.preconditioned(objective, product)
