@@ -79,7 +79,11 @@ def test_a_cost_without_where_has_no_guards(rng):
 
     x, a = rng.standard_normal((2, 2, 3, 3))
     objective = objective_of(ro.Problem(ro.Euclidean(3, 3), cost, data=(a,)), x)
-    graphs = [objective.programs, objective.programs.hessian, objective.prelude.graph]
+    graphs = [
+        objective.programs.value_and_gradient,
+        objective.programs.hessian,
+        objective.prelude.graph,
+    ]
     assert "isfinite" not in {node.op for graph in graphs for node in graph.nodes}
 
 

@@ -265,7 +265,7 @@ def test_ctrl_c_keeps_the_progress_of_workers(rng, workers, request):
     # SIGINT is ignored in a job that runs in the background.
     request.addfinalizer(functools.partial(signal.signal, signal.SIGALRM, signal.SIG_DFL))
     signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.recheck_threshold(1)
+    signal.alarm(1)
     with pytest.raises(ro.Interrupted) as stop:
         ro.minimize(fit(*hard[:2]), hard[2], ro.GradientDescent(), gtol=0, max_iterations=10**5)
     result = stop.value.result
