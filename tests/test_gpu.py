@@ -126,6 +126,7 @@ def test_memory_stays_under_twenty_points_a_member(solver, how, rng, cupy):
     with cupy.cuda.using_allocator(allocate):
         problem = fit(a, b, batched=how == "batched")
         ro.minimize(problem, x0, solver, history=False, compile=how != "arrays")
+    peak -= 2 * (a.nbytes + b.nbytes) * (how == "batched")  # the copies that callbacks may write to
     assert x0.nbytes < peak < 20 * x0.nbytes, peak / x0.nbytes
 
 

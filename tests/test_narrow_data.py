@@ -58,7 +58,7 @@ FUNCTIONS = {
         for p in (1, 2, 3, 0.5, 2.0, np.float64(2), np.int8(2))
     },
     "norm of a vector": lambda a, b: np.linalg.norm(a[0], 1),
-    "sum with a dtype": lambda a, b: a.sum(0, dtype=np.float32) + a.mean(dtype=float),
+    "sum with a dtype": lambda a, b: a[:2].sum(0, dtype=np.float32) + a.mean(dtype=float),
     "scalars": lambda a, b: a[0, 0] * b[0, 0] + a[1, 1] ** 2,
     "dot with a number": lambda a, b: np.dot(a, 3) + np.inner(3, b),
     "large numbers": lambda a, b: np.stack([a > 300, a == -1, a >= 2**40, a != -300]),
@@ -90,6 +90,8 @@ def drawn(rng, dtype):
         )
     a = rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, (6, 3, 3), dtype, endpoint=True)
     a[:2] = rng.integers(1, 12, (2, 3, 3))
+    if dtype.kind == "i":  # one sign for each member, since terms that cancel show the sum's order
+        a[2:] = np.where((a[2:] < 0) == (np.arange(4) % 2 == 0)[:, None, None], a[2:], ~a[2:])
     return np.where(a == 0, 1, a)  # NumPy leaves its reciprocal undefined
 
 

@@ -1,5 +1,6 @@
 """Tracing code that users wrote, where a trace must be shown to mean what the code does."""
 
+import contextlib
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -155,7 +156,11 @@ class _Comparison:
         conclusive = differs = False
         for i in range(len(self.own[0])):
             own, traced = [a[i, ...] for a in self.own], [a[i] for a in answers]
-            if (real := self._call(own, self._device)) is None:
+            real = self._call(own, self._device)
+            if real and self._device != CPU and not all(np.isfinite(a).all() for a in traced):
+                with contextlib.suppress(TypeError):  # CuPy wraps an index that NumPy refuses
+                    real = self._call(own, CPU)
+            if real is None:
                 continue
             if all(map(_agree, traced, real, map(_rounding, real))) or all(
                 map(_agree, traced, real, [slack * e for e in self._rounding_of_terms(own)])
