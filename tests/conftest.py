@@ -33,7 +33,6 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if hasattr(config, "workerinput"):  # pytest-xdist has taken the cores
         threadpoolctl.threadpool_limits(1)
-        os.environ["LOKY_MAX_CPU_COUNT"] = "1"  # threadpoolctl cannot see Apple's Accelerate
     if config.getoption("--device") == "cpu":
         os.environ["TRITON_INTERPRET"] = "1"
     elif config.getoption("--memcheck"):

@@ -1,19 +1,19 @@
 """Runs a function of a batch on a part of the batch at a time."""
 
+import collections
 import operator
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from .arrays import CPU, Array, device_of, namespace
-from .cores import on_all_cores
-from .trees import Tree, count_of, leaves, map_arrays, put
+from .threads import blas_shared_by, on_threads, thread_count
+from .trees import Tree, count_of, map_arrays, put
 
 _CACHE_BYTES = 2**20
 """Of one argument, so that a formula's temporaries stay in the CPU's cache."""
 
-_SENT_BYTES_PER_SECOND = 5e8
-"""Work that goes through its arrays faster than this gains nothing from being sent to workers."""
+_THREADS_FROM_SECONDS = 0.01
 
 
 def members_in_cache(member_bytes: int) -> int:
@@ -46,16 +46,22 @@ def in_chunks(function: Callable[..., Tree], arguments: Sequence[Tree], size: in
     spans = [slice(start, start + size) for start in range(0, members, size)]
     parts = [map_arrays(operator.itemgetter(span), tuple(arguments)) for span in spans]
     whole, began = Assembly(members), time.perf_counter()
-    whole.put(spans.pop(0), first := function(*parts.pop(0)))
+    whole.put(spans.pop(0), function(*parts.pop(0)))
     seconds = time.perf_counter() - began
+    left = collections.deque(zip(spans, parts))
+    errors: list[BaseException] = []
 
-    def deliver(i: int, answer: Tree) -> None:
-        whole.put(spans[i], answer)
+    def work() -> None:
+        while left and not errors:
+            try:
+                span, part = left.popleft()
+            except IndexError:  # another thread took the last
+                return
+            whole.put(span, function(*part))
 
-    own: Iterable[int] = range(len(parts))
-    moved = sum(getattr(a, "nbytes", 0) for a in leaves((parts[0], first)))
-    if device_of(arguments[0]) == CPU and seconds > moved / _SENT_BYTES_PER_SECOND:
-        own = on_all_cores(lambda part: function(*part), parts, deliver, seconds * len(parts))
-    for i in own:
-        deliver(i, function(*parts[i]))
+    is_long = device_of(arguments[0]) == CPU and seconds * len(left) > _THREADS_FROM_SECONDS
+    with blas_shared_by(count := min(thread_count(), len(left)) if is_long else 1):
+        on_threads(work, count, errors.append)
+    if errors:
+        raise errors[0]
     return whole.tree

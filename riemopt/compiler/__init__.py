@@ -12,11 +12,12 @@ from .passes.derivatives import NoDerivative, pull_back, push_forward
 from .passes.hoisting import Prelude, hoisted
 from .passes.simplify import Simplifier
 from .runtime import launch_cache
+from .runtime.batches import run_on_cpu
 from .runtime.halting import Halt
 from .runtime.interpreter import run_graph
 from .runtime.jit import call_jit, jit, run_as_kernel
 from .runtime.packing import Arguments, Opaque, Table, unpacked
-from .runtime.policy import compiles, compiling, note_small_call, wanted
+from .runtime.policy import Workload, compiles, compiling, note_uncompiled, wanted
 from .tracing import composites, einsum, indexing  # they fill the table of NumPy's functions
 from .tracing.captures import same_values
 from .tracing.control import (
@@ -28,6 +29,7 @@ from .tracing.control import (
     when,
     while_loop,
 )
+from .tracing.indexing import take
 from .tracing.numpy_api import floats, implements, lifted
 from .tracing.primitives import (
     Primitive,

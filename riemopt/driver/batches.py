@@ -1,24 +1,20 @@
 """Solves a batch in this process, a shard at a time."""
 
 import contextlib
-import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from .._core.arrays import CPU, to_device, working_on
-from .._core.cores import on_all_cores
 from .._core.trees import Tree, take
-from ..compiler import compiles, compiling
+from ..compiler import Workload, compiles, compiling
 from ..problem import Problem
 from ..result import Interrupted, Result
-from .jobs import Options, run, solve_in_worker
+from .jobs import Options, run
 from .plan import Plan, Shard
 from .progress import ProgressBar
 from .scaling.gathering import Gathering
-from .scaling.memory import shard_size, share_of_a_core
+from .scaling.memory import shard_size
 from .scaling.streaming import Conveyor
 from .watch import Watch
-
-_CHECKED_MEMBERS = 64
 
 Deliver = Callable[[range, Result], None]
 
@@ -36,7 +32,7 @@ def solve(problem: Problem, x0: Tree, options: Options, began: float, first: int
         first=first,
     )
     bar = ProgressBar(options.copies * len(plan.whole.members), options.progress)
-    kernels = compiles(options.members, None, options.choice)
+    kernels = compiles(Workload(plan.worker, options.members), options.choice)
     with contextlib.closing(bar), compiling(kernels, bar.compiling):
         return _Batch(plan, options, bar, began).solved()
 
@@ -65,27 +61,7 @@ class _Batch:
                 for shard in conveyor.sent(plan.whole.split(self._size)):
                     self._solve_fitting(shard, conveyor.fetch)
             return
-        is_shared = plan.home == plan.worker == CPU and not self._watch.is_active
-        for shard in self._left_by_workers() if is_shared else [plan.whole]:
-            self._solve_fitting(shard, self._deliver)
-
-    def _left_by_workers(self) -> Iterable[Shard]:
-        """Workers get traced graphs, never the user's code, whose globals they would not see."""
-        plan, copies = self._plan, self._options.copies
-        size, seconds = share_of_a_core(plan, self._size)
-        if size:
-            plan.job(plan.whole.part(0, min(size, _CHECKED_MEMBERS)))
-        if not size or plan.recipe.objective is None:
-            return [plan.whole]
-        shards = [shard.compact() for shard in plan.whole.split(size)]
-
-        def deliver(i: int, result: Result) -> None:
-            self._gathering.put(shards[i].members, result)
-            self._bar.settle(copies * len(shards[i].members))
-            self._bar.update(0, int(result.iterations.max()))
-
-        task = functools.partial(solve_in_worker, plan.recipe, self._options)
-        return (shards[i].widened() for i in on_all_cores(task, shards, deliver, seconds))
+        self._solve_fitting(plan.whole, self._deliver)
 
     def _solve_fitting(self, shard: Shard, deliver: Deliver) -> None:
         """What the callbacks need is not known beforehand. If it is too much, halves are tried."""

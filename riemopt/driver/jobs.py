@@ -1,24 +1,28 @@
 """Runs the job of one shard to its result."""
 
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._core.arrays import CPU, Array, device_of, epsilon, real_dtype, working_on
-from ..compiler import Unsupported, compiles, compiling, kernel_backend, note_small_call
+from .._core.arrays import Array, device_of, epsilon, real_dtype, working_on
+from ..compiler import Unsupported, Workload, compiles, compiling, kernel_backend, note_uncompiled
 from ..result import Evaluations, Execution, Result
 from ..solvers import Solver
 from ..solvers.loop.state import Limits
-from .plan import Job, Recipe, Shard
+from .plan import Job
 from .progress import ProgressBar
 from .rounds import Run
+from .scaling.memory import point_bytes
 from .starts import best_copies
 from .watch import Progress, Watch
 
 _DOUBLE_DEFAULTS, _SINGLE_DEFAULTS = (1e-8, 1e-6), (1e-5, 1e-3)
 """`Limits.candidacy` and `rtol`. The first decides, unless the condition number is over 100."""
+
+_POINTS_A_PASS = 4
+"""About what a solver goes through for each evaluation, beside the values of the objective."""
 
 _CANDIDATE_SHARE = 0.1
 """Of the user's `rtol`, so that most members pass when they are first examined."""
@@ -61,14 +65,14 @@ def run(
     job: Job, options: Options, watch: Watch, bar: ProgressBar
 ) -> tuple[Result, KeyboardInterrupt | None]:
     """The result, without its times, and the Ctrl-C that cut it short if one did."""
-    device, kind = device_of(job.x0), _kind_of(job, options.solver)
+    device, load = device_of(job.x0), _workload(job, options)
+    kernels = compiles(load, options.choice)
     try:
-        backend = kernel_backend(device)
+        kernels = kernels and bool(kernel_backend(device))
     except Unsupported as obstacle:
         if options.compile:
             raise ValueError(f"compile is True, but {obstacle}") from None
-        backend = None
-    kernels = backend is not None and compiles(options.members, kind, options.choice)
+        kernels = False
     began = time.perf_counter()
     with working_on(device), compiling(kernels, bar.compiling):
         whole_kernel = kernels and job.caller is None and options.compile
@@ -78,21 +82,17 @@ def run(
         except KeyboardInterrupt as stop:
             rounds.stop_all()
             return _result(rounds, options.copies), stop
-        if backend and not kernels and options.choice is None:
-            note_small_call(kind, time.perf_counter() - began)
+        if not kernels and options.choice is None:
+            note_uncompiled(load, time.perf_counter() - began)
         return _result(rounds, options.copies), None
 
 
-def _kind_of(job: Job, solver: Solver) -> Hashable:
-    """What the kernels of a job belong to."""
-    objective = job.objective
-    return solver, objective.manifold, job.x0.dtype, None if job.caller else objective.programs
-
-
-def solve_in_worker(recipe: Recipe, options: Options, compact: Shard) -> Result:
-    bar = ProgressBar(0, False)
-    job = recipe.job(compact.members, *recipe.inputs(compact.widened(), CPU))
-    return run(job, options, Watch(None, None, 0, bar), bar)[0]
+def _workload(job: Job, options: Options) -> Workload:
+    programs, manifold = None if job.caller else job.objective.programs, job.objective.manifold
+    size = _POINTS_A_PASS * point_bytes(manifold, job.x0.dtype)
+    size += programs.value_and_gradient.nbytes if programs else 0
+    kind = (options.solver, manifold, job.x0.dtype, programs, options.programs)
+    return Workload(device_of(job.x0), options.members, options.members * size, kind)
 
 
 def _limits(x0: Array, options: Options) -> Limits:

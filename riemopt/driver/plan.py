@@ -48,10 +48,6 @@ class Shard(NamedTuple):
     def split(self, size: int) -> Iterator["Shard"]:
         return (self.part(start, start + size) for start in range(0, len(self.members), size))
 
-    def compact(self) -> "Shard":
-        """To be pickled, which would copy a broadcast entry for each member."""
-        return map_arrays(compacted, self)
-
     def widened(self) -> "Shard":
         return map_arrays(lambda a: np.broadcast_to(a, (len(self.members), *a.shape[1:])), self)
 
@@ -108,7 +104,7 @@ def given_start(problem: Problem, x0: object) -> Tree:
 
 
 class Recipe(NamedTuple):
-    """What makes a job of a shard. It holds none of the user's code, so a worker can have it."""
+    """What makes a job of a shard."""
 
     manifold: Manifold
     dtype: np.dtype

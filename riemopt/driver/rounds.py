@@ -69,8 +69,7 @@ class Run:
         live: Array | None = None  # all of them
         count, until = self.members, -1
         while count or live is None:
-            backend = array_backend if self.whole_kernel is False else kernel_backend
-            first, longest = backend(self.device).round_lengths
+            first, longest = self._backend().round_lengths
             room = max(32, until, _HISTORY_ROOM // max(self._width, 1))
             until += watch.round_length(min(max(until, first), longest, room))
             until = min(until, int(limits.max_iterations))
@@ -89,6 +88,9 @@ class Run:
             bar.update(self.members - count, until)
         bar.update(self.members, self._longest)
         bar.settle(self.members)
+
+    def _backend(self) -> Any:
+        return (array_backend if self.whole_kernel is False else kernel_backend)(self.device)
 
     def _watched(self, watch: Watch, iteration: int, live: Array) -> Array:
         """Stop the members that the callback or the clock wants stopped, and return the rest."""
@@ -216,7 +218,7 @@ class Run:
         for a in (*leaves(self.job.x0), *self.job.objective.arguments):
             if is_dense(a) and len(a) == self.members > 0:
                 member += a.nbytes // self.members
-        budget = array_backend(self.device).chunk_bytes
+        budget = self._backend().chunk_bytes
         return math.ceil(count / math.ceil(count * member / budget)) if count else 1
 
     def _table(self, until: int) -> Table:

@@ -1,5 +1,6 @@
 """The functions that users call: checks, batch axes, narrow floats and empty matrices."""
 
+import functools
 import math
 import numbers
 from collections.abc import Callable
@@ -18,9 +19,8 @@ from .._core.arrays import (
     whole_number,
     working_on,
 )
-from .._core.chunks import in_chunks, members_in_cache
 from .._core.trees import map_arrays
-from ..compiler import Tracer, launch_cache, over_stacks
+from ..compiler import Tracer, launch_cache, over_stacks, run_on_cpu
 from .decompositions import eigen, householder, polar_factors, singular
 from .functions import general, statistics
 
@@ -187,8 +187,7 @@ def _apply(
     dtype = np.dtype(np.float32) if is_narrow(a) else a.dtype
     settings = [real_dtype(dtype).type(number) for number in numbers]
 
-    def call(part: Array) -> Any:
-        return function(part.astype(dtype, copy=False), *settings)
+    call = functools.partial(_call, function, dtype.char, tuple(settings))
 
     def restored(b: Array) -> Array:
         return b.astype(a.dtype) if is_narrow(a) else b
@@ -202,11 +201,15 @@ def _apply(
             return blanks if len(blanks) > 1 else blanks[0]
         flat = a.reshape(-1, *a.shape[-2:])
         if device == CPU:
-            answer = in_chunks(call, (flat,), members_in_cache(flat[0].size * dtype.itemsize))
+            answer = run_on_cpu(_call, (function, dtype.char, tuple(settings)), (flat,))
         else:
-            with launch_cache.compiling_if_frequent(launch_cache.layout(function, [a])):
+            with launch_cache.compiling_if_frequent(launch_cache.layout(function, [a]), device):
                 answer = call(flat)
         return map_arrays(lambda b: restored(b).reshape(batch + b.shape[1:]), answer)
+
+
+def _call(function: Callable[..., Any], dtype: str, settings: tuple, a: Array) -> Any:
+    return function(a.astype(dtype, copy=False), *settings)
 
 
 def _blank(a: Array, sides: str, fill: float | None) -> Array:

@@ -36,7 +36,12 @@ def _solve(matrix: Any, right: Any) -> Tracer:
     columns = b[:, None] if b.ndim == 1 else b
     if columns.shape[-2] != a.shape[-1]:
         raise ValueError(f"solve: shapes {a.shape} and {b.shape} do not match")
-    x = over_stacks(solve, (2, 2), a, columns)
+    # One inverse serves a wide right side, its derivatives, and those of the determinant.
+    x = (
+        _inv(a) @ columns
+        if columns.shape[-1] > a.shape[-1]
+        else over_stacks(solve, (2, 2), a, columns)
+    )
     return x[..., 0] if b.ndim == 1 else x
 
 

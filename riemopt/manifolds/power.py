@@ -10,7 +10,7 @@ import numpy as np
 from .._core.arrays import Array, whole_number
 from .._core.specs import ArraySpec, shapes_of
 from .._core.trees import Tree, leaves, map_arrays, map_leaves, rebuilt
-from ..compiler import Tracer, for_each_entry, over_stacks
+from ..compiler import Tracer, choose, for_each_entry, over_stacks
 from ..linalg.basics import largest, norm
 from .machinery.base import Manifold, Mirror
 from .machinery.batching import run_formula
@@ -85,7 +85,9 @@ class Power(Wrapper):
     def _each(self, name: str, *trees: Tree) -> Tree:
         arrays = leaves(trees)
         if isinstance(arrays[0], Tracer):
-            if not arrays[0].trace.symbolic:
+            if (family := choose(arrays[0], "symbolic", "indexing", "masks")) == "indexing":
+                return for_each_entry(getattr(self.manifold, name), *trees)
+            if family == "masks":
                 arrays[0].trace.refuse("the copies of a Power are a batch of their own")
             formula = getattr(self.manifold, name)
             ranks = [a.ndim - 1 for a in arrays]

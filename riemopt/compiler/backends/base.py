@@ -27,6 +27,8 @@ class Backend(abc.ABC):
     """Of the points and data that a solve works on at once."""
     round_lengths: tuple[int, int]
     """Iterations before a solve first returns to the driver, and at most."""
+    hears_halts = False
+    """Whether its kernels can end a loop early on Ctrl-C or at a time limit."""
 
     def __init__(self, device: int) -> None:
         self.device = device

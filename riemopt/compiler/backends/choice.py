@@ -1,6 +1,7 @@
 """Which back end a device gets, and which algorithm a back end gets."""
 
 import functools
+import importlib.util
 
 from ..._core.arrays import CPU, Array, Traced, device_of
 from .base import Backend, Unsupported
@@ -24,17 +25,22 @@ def kernel_backend(device: int) -> Backend:
 
 @functools.cache
 def _found(device: int) -> Backend | str:
-    if device == CPU:
-        return "the arrays are on the CPU, and kernels are for the GPU"
-    return triton.obstacle(device) or triton.TritonBackend(device)
+    if device != CPU:
+        return triton.obstacle(device) or triton.TritonBackend(device)
+    if not importlib.util.find_spec("llvmlite"):  # it has no wheel for some platforms
+        return "llvmlite is not installed"
+    from .llvm.backend import LLVMBackend
+
+    return LLVMBackend(device)
 
 
 def choose(a: Array, *offered: str) -> str:
     """Of these families of algorithms, the best for the back end that works on `a`.
 
     "lapack" is LAPACK on the host, and "library" any call that NumPy and CuPy have. "products" is
-    an iteration of matrix products, "elimination" goes pivot by pivot, and "masks" indexes by
-    comparing with every index. "symbolic" has no loop or branch, and so can be differentiated.
+    an iteration of matrix products, "elimination" goes pivot by pivot, "indexing" reads an
+    entry at a computed index, and "masks" compares with every index instead. "symbolic" has
+    no loop or branch, and so can be differentiated.
     """
     backend = a.trace.backend if isinstance(a, Traced) else array_backend(device_of(a))
     return next(n for n in (backend.algorithms if backend else _OF_USERS_CODE) if n in offered)

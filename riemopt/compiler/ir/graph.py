@@ -48,17 +48,23 @@ class Graph:
             (self.nodes, self.outputs) == (other.nodes, other.outputs)
         )
 
+    def graphs(self) -> list["Graph"]:
+        """Itself, and the graphs inside its loops and branches."""
+        return [
+            self,
+            *(g for node in self.nodes for own in _inner_graphs(node) for g in own.graphs()),
+        ]
+
     def walk(self) -> list[Node]:
         """Every node, those inside loops and branches too."""
-        inner = (graph for node in self.nodes for graph in _inner_graphs(node))
-        return [*self.nodes, *(node for graph in inner for node in graph.walk())]
+        return [node for graph in self.graphs() for node in graph.nodes]
 
     def pruned(self, outputs: Sequence[int]) -> "Graph":
         """The graph that computes only these nodes, and still writes to its tables."""
         needed = set(outputs)
         for position in reversed(range(len(self.nodes))):
             node = self.nodes[position]
-            if position in needed or _writes(node):
+            if position in needed or writes(node):
                 needed.update((position, *node.args))
         moved = {old: new for new, old in enumerate(sorted(needed))}
         nodes = [self.nodes[old] for old in moved]
@@ -98,10 +104,10 @@ class Graph:
 def _inner_graphs(node: Node) -> tuple[Graph, ...]:
     if node.op == "map":
         return (node.attr,)
-    return node.attr[:1] if node.op in ("loop", "branch") else ()
+    return node.attr[:1] if node.op in ("loop", "branch", "each") else ()
 
 
-def _writes(node: Node) -> bool:
+def writes(node: Node) -> bool:
     inner = (other for graph in _inner_graphs(node) for other in graph.walk())
     return any(other.op == "scatter" for other in (node, *inner))
 

@@ -74,6 +74,24 @@ def _concatenate_shape(axis: int, *shapes: Shape) -> Shape:
     return (*shapes[0][:axis], sum(shape[axis] for shape in shapes), *shapes[0][axis + 1 :])
 
 
+def take_rows(a: Array, index: Array) -> Array:
+    if len(index) == 1 or (len(index) and not index.strides[0]):
+        return a.take(index[0], axis=1)
+    return a[namespace(device_of(a)).arange(len(a))[:, None], index]
+
+
+def add_rows(values: Array, index: Array, length: int) -> Array:
+    xp, real = namespace(device_of(values)), real_dtype(values.dtype)
+    total = xp.zeros((len(values), length, *values.shape[2:]), values.dtype)
+    width = math.prod(values.shape[2:]) * values.itemsize // real.itemsize
+    rows = xp.arange(len(values))[:, None] * length + index
+    places = rows[..., None] * width + xp.arange(width)  # NumPy is fast along one axis only
+    xp.add.at(
+        total.ravel().view(real), places.ravel(), xp.ascontiguousarray(values).ravel().view(real)
+    )
+    return total
+
+
 def as_slice(span: range) -> slice:
     return slice(span.start, span.stop if span.stop >= 0 else None, span.step)
 
@@ -163,6 +181,11 @@ OPERATIONS: dict[str, Operation] = {
         lambda spans, a: tuple(map(len, spans)),
         lambda node, a: a[(slice(None), *map(as_slice, node.attr))],
         _slice_reverse,
+    ),
+    # Users' traces record these two as primitives, which have the derivatives.
+    "take": Operation(lambda _, a, index: index + a[1:], lambda _, *given: take_rows(*given)),
+    "add_at": Operation(
+        lambda n, a, _: (n, *a[1:]), lambda node, *given: add_rows(*given, node.attr)
     ),
     "concatenate": Operation(_concatenate_shape, _concatenate, _concatenate_reverse),
 }

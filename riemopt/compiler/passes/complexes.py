@@ -1,4 +1,4 @@
-"""Rewrites a graph in real arithmetic, since Triton has no complex type.
+"""Rewrites a graph in real arithmetic, since kernels have no complex type.
 
 Afterwards only arguments, results and large matrix products are complex: `real` and `imag` take
 them apart, and `complex` puts them together.
@@ -50,6 +50,8 @@ def _rewritten(
             value = argument(node)
         elif node.op in ("loop", "branch"):
             value = _block(trace, node, operands, whole_from)
+        elif node.op == "each":
+            value = _each(trace, node, operands, whole_from)
         elif node.op == "result":
             value = operands[0][node.attr]
         elif _stays_whole(node, operands, whole_from):
@@ -80,18 +82,40 @@ def _paired(like: Sequence[Any], reals: Sequence[Tracer]) -> list[Any]:
     return [Parts(next(rest), next(rest)) if isinstance(a, Parts) else next(rest) for a in like]
 
 
-def _block(trace: Trace, node: Node, operands: list[Any], whole_from: float) -> list[Any]:
-    (graph, *count), inner, given = node.attr, Trace(), _spelled(operands)
-    kinds = ["table" if a.node.op == "table" else "array" for a in given[1:]]
-    own = [inner.argument(kind, a.shape, a.dtype) for kind, a in zip(kinds, given[1:])]
-    arguments = _paired(operands[1:], own)
+def _real_body(graph: Graph, like: list[Any], shapes: list[Any], whole_from: float) -> tuple:
+    """The graph on the real parts of such operands, of these shapes, and its results."""
+    inner = Trace()
+    kinds = ["table" if a.node.op == "table" else "array" for a in _spelled(like)]
+    own = [inner.argument(kind, s, a.dtype) for kind, s, a in zip(kinds, shapes, _spelled(like))]
+    arguments = _paired(like, own)
     results = _rewritten(inner, graph, lambda node: arguments[node.attr], whole_from)
     body = inner.finish(_spelled(results))
-    args = tuple(a.position for a in given)
-    block = trace.add(node.op, args, (body.pruned(body.outputs), *count), (), node.dtype).position
+    return body.pruned(body.outputs), results
+
+
+def _block(trace: Trace, node: Node, operands: list[Any], whole_from: float) -> list[Any]:
+    (graph, *count), given = node.attr, _spelled(operands)
+    body = _real_body(graph, operands[1:], [a.shape for a in given[1:]], whole_from)[0]
+    block = trace.add(
+        node.op, tuple(a.position for a in given), (body, *count), (), node.dtype
+    ).position
     carried = operands[1:][: len(graph.outputs) - (node.op == "loop")]
     parts = enumerate(_spelled(carried))
     return _paired(carried, [trace.add("result", (block,), i, a.shape, a.dtype) for i, a in parts])
+
+
+def _each(trace: Trace, node: Node, operands: list[Any], whole_from: float) -> list[Any]:
+    (graph, count, stacked), given = node.attr, _spelled(operands)
+    stacked = tuple(flag for flag, a in zip(stacked, operands) for _ in _spelled([a]))
+    shapes = [a.shape[flag:] for a, flag in zip(given, stacked)]
+    body, like = _real_body(graph, operands, shapes, whole_from)
+    block = trace.add(
+        "each", tuple(a.position for a in given), (body, count, stacked), (), node.dtype
+    ).position
+    parts = enumerate(body.nodes[i] for i in body.outputs)
+    return _paired(
+        like, [trace.add("result", (block,), i, (count, *a.shape), a.dtype) for i, a in parts]
+    )
 
 
 def _fitted(value: Any, node: Node) -> Any:
@@ -153,7 +177,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "not_equal": lambda a, b: (a.real != b.real) | (_imag(a) != _imag(b)),
 }
 _BILINEAR = ("multiply", "matmul")
-_LINEAR = "negative sum transpose reshape broadcast slice concatenate where".split()
+_LINEAR = "negative sum transpose reshape broadcast slice concatenate where take add_at".split()
 
 
 def _apply(trace: Trace, node: Node, operands: list[Any]) -> Any:

@@ -1,5 +1,6 @@
 """Runs a graph without loops on a batch of arrays, or records it again in another trace."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._core.arrays import Array, device_of, is_dense, namespace, to_device
-from ..backends.choice import array_backend
+from ..backends.choice import array_backend, choose
 from ..ir.elementwise import ELEMENTWISE
 from ..ir.graph import INPUTS, Graph, Node, stored_array
 from ..ir.operations import OPERATIONS
 from ..runtime.jit import jit
+from ..tracing.control import for_each_entry
 from ..tracing.tracer import Trace, Tracer
 
 
@@ -141,9 +143,15 @@ def replay(graph: Graph, arguments: Sequence[Any], trace: Trace) -> tuple[Tracer
             value = arguments[node.attr]
         elif trace.symbolic or node.op not in ("call", "map", "result"):
             value = trace.add(*node._replace(args=tuple(a.position for a in operands)))
+        elif node.op == "map" and choose(operands[0], "indexing", "masks") == "indexing":
+            value = for_each_entry(functools.partial(_replay_entry, node.attr), *operands)
         elif node.op == "map":
             trace.refuse("it applies a matrix function or a manifold's method to a stack")
         else:
             value = node.attr.run(operands) if node.op == "call" else operands[0][node.attr]
         values.append(value)
     return tuple(values[i] for i in graph.outputs)
+
+
+def _replay_entry(graph: Graph, *entries: Tracer) -> tuple[Tracer, ...]:
+    return replay(graph, entries, entries[0].trace)

@@ -14,7 +14,7 @@ from ..ir.graph import Graph
 from ..tracing.tracer import Trace, Tracer, Untraceable
 from .kernel import Kernel
 from .packing import Arguments, Form, Packed, Results, unpacked
-from .policy import announced, compiles, compiling, wanted
+from .policy import Workload, announced, compiles, compiling, wanted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -55,7 +55,7 @@ def packed(tree: tuple) -> Tree | Packed:
 def run_as_kernel(function: Callable[..., Tree], *arguments: Any) -> Tree | Results:
     """`function(*arguments)` in one launch, or `Unsupported` with the reason why not."""
     given = Arguments(arguments)
-    if not compiles(given.members):
+    if not compiles(Workload(given.device, given.members)):
         raise Unsupported("the batch is small")
     return kernel_for(function, given)(given)[0]
 

@@ -8,7 +8,7 @@ from ..._core.arrays import Array, Shape, is_cupy
 from ..backends.base import Unsupported
 from .jit import kernel_for
 from .packing import Arguments
-from .policy import compiles, compiling, note_small_call, wanted
+from .policy import Workload, compiles, compiling, note_uncompiled, wanted
 
 _REMEMBERED = 4096
 _known: dict[Hashable, Callable] = {}
@@ -33,12 +33,12 @@ def repeat(key: Hashable, arrays: Sequence[Array]) -> Array | None:
     return launch(arrays) if launch and wanted() is not False else None
 
 
-def compiling_if_frequent(key: Hashable | None) -> Any:
+def compiling_if_frequent(key: Hashable | None, device: int) -> Any:
     """A context for a call that found no launch, which compiles once there have been enough."""
     if key is None or wanted() is not None:
         return contextlib.nullcontext()
-    note_small_call(key)
-    return compiling(True) if compiles(0, key) else contextlib.nullcontext()
+    note_uncompiled(job := Workload(device, 0, kind=key))
+    return compiling(True) if compiles(job) else contextlib.nullcontext()
 
 
 def remember(
@@ -46,7 +46,7 @@ def remember(
 ) -> None:
     """Keep the launch of `function(*arguments)`, if it read the given arrays where they lie."""
     packed = Arguments(arguments)
-    if not compiles(packed.members):
+    if not compiles(Workload(packed.device, packed.members)):
         return
     try:
         kernel = kernel_for(function, packed)

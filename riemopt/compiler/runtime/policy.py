@@ -1,18 +1,24 @@
 """The rule for when to compile.
 
-The user's choice comes first. Otherwise a large batch is compiled at once, and a small one when
+The user's choice comes first. Otherwise a large job is compiled at once, and a small one when
 uncompiled calls of its kind have cost about as much as compiling would.
 """
 
 import contextlib
 import contextvars
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, NamedTuple
+
+from ..._core.arrays import CPU
 
 LARGE_BATCH = 256
+"""Members from which a job on a GPU is large."""
 
-_PATIENCE_CALLS, _PATIENCE_SECONDS = 15, 5.0
-"""What small calls of one kind may use up: maps by their number, and solves by their time."""
+_LARGE_BYTES, _MEDIUM_BYTES = 2**24, 2**19
+"""On the CPU, of the values that a job goes through. A medium one is compiled if it comes again."""
+
+_PATIENCE_CALLS, _PATIENCE_SECONDS, _CPU_PATIENCE_SECONDS = 15, 5.0, 1.0
+"""What small calls of one kind may use up: maps on a GPU by their number, and others by time."""
 
 _REMEMBERED = 4096
 _spent: dict[Hashable, float] = {}
@@ -49,19 +55,31 @@ def announced() -> contextlib.AbstractContextManager:
     return _choice.get()[1]()
 
 
-def compiles(members: int, kind: Hashable = None, choice: Any = ...) -> bool:
-    """Whether a call of this kind on so many members is worth a kernel, if there can be one.
+class Workload(NamedTuple):
+    device: int
+    members: int
+    size: int = 0
+    """The bytes of the values that one pass over all members goes through."""
+    kind: Hashable = None
+    """Equal for calls that one kernel would serve."""
 
-    `choice` is the user's, where that is not the present `wanted()`.
-    """
+
+def compiles(job: Workload, choice: Any = ...) -> bool:
+    """Whether a job is worth a kernel. `choice` is the user's, if that is not `wanted()`."""
     if (choice := wanted() if choice is ... else choice) is not None:
-        return choice and members > 0
-    return members >= LARGE_BATCH or _spent.get(kind, 0) > 1
+        return choice and job.members > 0
+    is_large = job.size >= _LARGE_BYTES if job.device == CPU else job.members >= LARGE_BATCH
+    return is_large or _spent.get(job.kind, 0) > 1
 
 
-def note_small_call(kind: Hashable, seconds: float | None = None) -> None:
-    """Count a map, or a solve that took so long. CuPy's own first builds count for 1 s at most."""
+def note_uncompiled(job: Workload, seconds: float | None = None) -> None:
+    """A first call on a GPU may spend long on CuPy's own builds, so none counts for over 1 s."""
     if len(_spent) >= _REMEMBERED:
         _spent.clear()
-    share = 1 / (_PATIENCE_CALLS + 0.5) if seconds is None else min(seconds, 1) / _PATIENCE_SECONDS
-    _spent[kind] = _spent.get(kind, 0) + share
+    if seconds is None:
+        share = 1 / (_PATIENCE_CALLS + 0.5)
+    elif job.device == CPU:
+        share = 2 if job.size >= _MEDIUM_BYTES else min(seconds, 0.2) / _CPU_PATIENCE_SECONDS
+    else:
+        share = min(seconds, 1) / _PATIENCE_SECONDS
+    _spent[job.kind] = _spent.get(job.kind, 0) + share

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._core.arrays import Array, device_of, to_device, to_host
-from ..._core.cores import heed_interrupt
 from ..._core.trees import (
     Tree,
     copied,
@@ -25,7 +24,8 @@ from ..._core.trees import (
     take,
     unflatten,
 )
-from ..backends.choice import array_backend
+from ..backends.choice import array_backend, choose
+from ..ir.graph import Graph, Node
 from ..runtime import halting
 from ..runtime.jit import call_jit, packed, trace_function
 from ..runtime.packing import unpacked
@@ -56,19 +56,23 @@ def while_loop(
     With an external call, `body` also gets its question and answer. If that cannot be compiled,
     everything between two answers is still one kernel.
 
-    On arrays and within a `Halt`, a `timed` loop ends early once the time is up, and an
+    Except in a GPU kernel, a `timed` loop ends early once `max_time` has passed, and an
     `interruptible` one on Ctrl-C. Either returns the state after its last whole pass.
     """
     live = going(state, *fixed)
     if isinstance(live, Tracer):
         graph = trace_function(_traced_pass, (state, going, body, fixed, external))[0]
+        graph = (
+            _timed(graph)
+            if timed and live.trace.backend and live.trace.backend.hears_halts
+            else graph
+        )
         return _record("loop", live, (graph,), state, (fixed, external))
     loop = _Loop(state, live, fixed, external)
     del state  # so that its memory is free after the first pass
     halt = halting.present.get()
     try:
         while loop.has_live_members():
-            heed_interrupt()
             loop.advance(going, body)
             if timed and halt and halt.is_due:
                 break
@@ -77,6 +81,13 @@ def while_loop(
             raise
         halt.interrupt = interrupt
     return loop.whole(unpacked(loop.state))
+
+
+def _timed(body: Graph) -> Graph:
+    """The body of a loop that also ends when the time is up. The node tells how long a pass is."""
+    work = sum(node.nbytes + 64 for node in body.walk())
+    last = Node("unless_late", body.outputs[-1:], work, (), np.dtype(bool))
+    return Graph([*body.nodes, last], [*body.outputs[:-1], len(body.nodes)])
 
 
 class _Loop:
@@ -143,11 +154,26 @@ def _counted_pass(counted: tuple, body: Callable, fixed: tuple) -> tuple:
 
 def for_each_entry(function: Callable[..., Tree], *stacks: Tree) -> Tree:
     """`function` of each entry along the first axis of tracers, stacked. It is traced once."""
+    if choose(leaves(stacks)[0], "indexing", "masks") == "indexing":
+        return _each(function, stacks)
     count, like = count_of(stacks), function(*map_arrays(lambda a: a[0], stacks))
     if not any(isinstance(a, Tracer) for a in leaves(like)):
         return like
     blank = map_arrays(lambda a: np.broadcast_to(np.zeros_like(a), (count, *a.shape)), like)
     return for_loop(count, _with_entry, blank, function, stacks)
+
+
+def _each(function: Callable[..., Tree], stacks: tuple) -> Tree:
+    """A stack whose entries are all the same is passed as one, so its work can be hoisted."""
+    graph, skeleton = trace_function(function, map_arrays(lambda a: a[0], stacks))
+    arrays, count = leaves(stacks), count_of(stacks)
+    stacked = tuple(a.node.op != "broadcast" or len(a.operands[0]) > 1 for a in arrays)
+    args = tuple((a if is_stack else a[0]).position for a, is_stack in zip(arrays, stacked))
+    trace, ends = arrays[0].trace, enumerate(graph.nodes[i] for i in graph.outputs)
+    block = trace.add("each", args, (graph, count, stacked), (), np.dtype(bool)).position
+    return unflatten(
+        skeleton, (trace.add("result", (block,), i, (count, *a.shape), a.dtype) for i, a in ends)
+    )[0]
 
 
 def _with_entry(results: Tree, j: Tracer, function: Callable[..., Tree], stacks: tuple) -> Tree:

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.arrays import Array, device_of, namespace, real_dtype, to_host
+from ..._core.arrays import Array, real_dtype, to_host
 from ..backends.choice import choose
+from ..ir.operations import add_rows, take_rows
 from .primitives import primitive
 from .tracer import FUNCTIONS, Tracer, cast, elementwise, reshaped
 
@@ -21,27 +22,19 @@ def _hits(index: Tracer, length: int, rank: int) -> Tracer:
 @primitive(lambda a, index: [(index.shape + a.shape[1:], a.dtype)])
 def take(a: Array, index: Array) -> Array:
     """`a[index]` for each member, with a row of indices that are in range."""
-    if choose(a, "library", "masks") == "masks":
+    if (family := choose(a, "library", "indexing", "masks")) == "masks":
         return cast(np.where(_hits(index, len(a), a.ndim), a, 0).sum(1), a.dtype)
-    if len(index) == 1 or (len(index) and not index.strides[0]):
-        return a.take(index[0], axis=1)
-    return a[namespace(device_of(a)).arange(len(a))[:, None], index]
+    return a.trace.record("take", [a, index]) if family == "indexing" else take_rows(a, index)
 
 
 @primitive(lambda values, index, length: [((length, *values.shape[1:]), values.dtype)])
 def add_at(values: Array, index: Array, length: int) -> Array:
     """Zeros with `length` rows, to which row i of the values is added at row `index[i]`."""
-    if choose(values, "library", "masks") == "masks":
+    if (family := choose(values, "library", "indexing", "masks")) == "masks":
         return np.where(_hits(index, length, values.ndim), values[:, None], 0).sum(0)
-    xp, real = namespace(device_of(values)), real_dtype(values.dtype)
-    total = xp.zeros((len(values), length, *values.shape[2:]), values.dtype)
-    width = math.prod(values.shape[2:]) * values.itemsize // real.itemsize
-    rows = xp.arange(len(values))[:, None] * length + index
-    places = rows[..., None] * width + xp.arange(width)  # NumPy is fast along one axis only
-    xp.add.at(
-        total.ravel().view(real), places.ravel(), xp.ascontiguousarray(values).ravel().view(real)
-    )
-    return total
+    if family == "indexing":
+        return values.trace.record("add_at", [values, index], length)
+    return add_rows(values, index, length)
 
 
 take.reversed_by(lambda i, g, y, a, index: add_at(g[0], index, length=len(a)))

@@ -4,8 +4,8 @@ import itertools
 import time
 
 from ..._core.arrays import CPU, Array, as_array, device_of, is_dask, to_device, to_host, working_on
-from ..._core.cores import cores_taken
 from ..._core.specs import broadcast
+from ..._core.threads import blas_shared_by
 from ..._core.trees import Tree, leaves, rebuilt
 from ...problem import Problem
 from ...result import Result
@@ -41,7 +41,7 @@ def solve_on_dask(problem: Problem, x0: Tree, options: Options, began: float) ->
         for i, span in enumerate(ends)
         if span[0] < span[1]
     }
-    with cores_taken(len(tasks)):
+    with blas_shared_by(len(tasks)):
         results = dask.compute(*tasks.values())
     gathering = Gathering(range(members))
     for span, result in zip(tasks, results):

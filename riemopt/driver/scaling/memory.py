@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from ..._core.arrays import CPU, device_name, is_sparse, namespace, working_on
-from ..._core.cores import core_count
 from ..._core.trees import leaves
 from ...manifolds import Manifold
 from ...solvers import Solver
@@ -16,8 +15,6 @@ from .streaming import LANES
 # Bytes of points and data in a shard. Streamed ones are small, so that copies overlap early on,
 # but have enough members to fill a GPU.
 _CPU_SHARD_BYTES, _GPU_SHARD_BYTES, _STREAMED_BYTES, _STREAMED_MEMBERS = 2**28, 2**29, 2**25, 2048
-_WORKER_BYTES = (2**19, 2**24)  # the least and the most, in the shard of one core
-_SOLVED_BYTES_PER_SECOND = 5e7
 _SURELY_FREE = 2**27
 """For less than this, it is not worth asking how much memory is free."""
 
@@ -78,19 +75,6 @@ def shard_size(plan: Plan, solver: Solver, history: bool, watched: bool) -> int:
         _check_member_fits(plan, copies * _LEAST_POINTS * point + copied + shared, free)
         size = min(size, (free - shared) // (2 * need))
     return math.ceil(members / math.ceil(members / max(1, size))) if members else 1
-
-
-def share_of_a_core(plan: Plan, fitting: int) -> tuple[int, float]:
-    """Members in a worker's shard, or 0 to use none, and a low guess at the batch's seconds."""
-    members, (point, data) = len(plan.whole.members), _member_bytes(plan)
-    whole = members * plan.recipe.copies * (point + data + SCALAR_BYTES)
-    least, most = _WORKER_BYTES
-    # A few large members are better served by BLAS's own threads.
-    if whole < 2 * least or not 1 < (cores := core_count()) <= min(members, fitting):
-        return 0, 0
-    batches = max(2, math.ceil(whole / (cores * max(most, 4 * _shared_bytes(plan)))))
-    size = math.ceil(members / min(batches * cores, whole // least))
-    return min(size, max(1, fitting // cores)), whole / _SOLVED_BYTES_PER_SECOND
 
 
 def _member_bytes(plan: Plan) -> tuple[int, int]:

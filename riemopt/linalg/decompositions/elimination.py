@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._core.arrays import Array
 from ..._core.trees import Tree
-from ...compiler import Tracer, choose, constant_like, for_loop, jit
+from ...compiler import Tracer, choose, constant_like, for_loop, jit, take
 from ..basics import eye_like
 
 _UNROLLED = 4
@@ -33,12 +33,16 @@ def row_numbers(a: Array) -> Array:
 def row_at(a: Array, j: Any) -> Array:
     if isinstance(j, int):
         return a[..., j : j + 1, :]
+    if a.size > _UNROLLED**2 and choose(a, "indexing", "masks") == "indexing":
+        return take(a, j.reshape(1))
     return np.where(row_numbers(a) == j, a, 0).sum(-2, keepdims=True)
 
 
 def column_at(a: Array, j: Any) -> Array:
     if isinstance(j, int):
         return a[..., j : j + 1]
+    if choose(a, "indexing", "masks") == "indexing":
+        return row_at(a.mT, j).mT
     return np.where(row_numbers(a.mT).mT == j, a, 0).sum(-1, keepdims=True)
 
 

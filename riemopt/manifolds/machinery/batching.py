@@ -19,9 +19,8 @@ from ..._core.arrays import (
     whole_number,
     working_on,
 )
-from ..._core.chunks import in_chunks, members_in_cache
 from ..._core.trees import Tree, leaves, map_arrays, map_leaves
-from ...compiler import Tracer, compiling, jit, launch_cache, wanted
+from ...compiler import Tracer, jit, launch_cache, run_on_cpu
 from . import traced
 
 
@@ -52,28 +51,28 @@ def call(manifold: Any, formula: str, names: str, *given: Any) -> Tree:
     except ValueError:
         shapes = ", ".join(f"{name} has shape {a.shape}" for name, a in named)
         raise ValueError(f"{shapes}; expected batch axes that broadcast") from None
-    with working_on(device), launch_cache.compiling_if_frequent(key):
+    with working_on(device), launch_cache.compiling_if_frequent(key, device):
         flat = map_arrays(
             lambda a: a.reshape(math.prod(batch), *a.shape[len(batch) :]),
             specs.broadcast(forms, trees, batch),
         )
-        result = (_in_chunks if device == CPU else run_formula)(manifold, formula, *flat)
+        result = (
+            run_on_cpu(_formula, (manifold, formula), flat)
+            if device == CPU
+            else run_formula(manifold, formula, *flat)
+        )
         result = map_arrays(lambda a: a.reshape(batch + a.shape[1:]), result)
         if key is not None and not any(isinstance(a, tuple) for a in (result, *given)):
             arguments = (manifold, formula, *flat)
-            launch_cache.remember(key, given, run_formula.__wrapped__, arguments, result.shape)  # type: ignore[attr-defined]
+            launch_cache.remember(key, given, _formula, arguments, result.shape)
         return result
 
 
-@jit
-def run_formula(manifold: Any, name: str, *trees: Tree) -> Tree:
+def _formula(manifold: Any, name: str, *trees: Tree) -> Tree:
     return getattr(manifold, name)(*trees)
 
 
-def _in_chunks(manifold: Any, name: str, *trees: Tree) -> Tree:
-    size = members_in_cache(sum(math.prod(a.shape[1:]) * a.itemsize for a in leaves(trees[0])))
-    with compiling(bool(wanted())):
-        return in_chunks(functools.partial(run_formula, manifold, name), trees, size)
+run_formula = jit(_formula)
 
 
 def random_point(manifold: Any, batch: Any, rng: Any, dtype: Any, device: str) -> Tree:

@@ -1,0 +1,185 @@
+"""Chooses how a graph is vectorized, and launches its kernel on all cores."""
+
+import ctypes
+import functools
+import math
+import struct
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...._core.arrays import real_dtype
+from ...._core.threads import on_threads, thread_count
+from ...ir.graph import INPUTS, Graph, Node
+from ...passes.complexes import in_real_arithmetic
+from ...passes.invariants import with_invariants_hoisted
+from ...runtime import halting
+from ...runtime.policy import announced
+from ..base import Launch, Unsupported
+from ..numpy import NumPyBackend
+from .entry import ABORT, LATE, Entry, word_counts
+from .machine import Machine, Poll
+from .values import SMALL
+
+_BLAS_FROM_MULTIPLICATIONS, _LARGEST_BYTES = 2**25, 2**25
+"""A member with a product or an array this large is left to NumPy."""
+
+_SIDE_BY_SIDE_BYTES = 2**19
+"""The most that the largest arrays of the members in a vector may take together."""
+
+_THREAD_BYTES, _PASSES = 2**22, 20
+"""A thread is worth starting for so many bytes of values, of a loop taken to run so often."""
+
+
+class LLVMBackend(NumPyBackend):
+    algorithms = ("indexing", "masks", "products", "elimination")
+    chunk_bytes, round_lengths = 2**27, (1024, 1024)
+    hears_halts = True
+
+    def __init__(self, device: int) -> None:
+        self.device, self.machine = device, Machine()
+
+    def has_scalar_registers(self, nodes: Sequence[Node]) -> bool:
+        return True
+
+    def compile(self, graph: Graph, signature: Sequence[tuple]) -> Launch:
+        nodes = graph.walk()
+        if not nodes or any(0 in node.shape for node in nodes):
+            raise Unsupported("it has empty arrays")
+        sides = [
+            (*a.shape, g.nodes[a.args[0]].shape[-1])
+            for g in graph.graphs()
+            for a in g.nodes
+            if a.op == "matmul"
+        ]
+        if (
+            any(math.prod(s[-3:]) > _BLAS_FROM_MULTIPLICATIONS for s in sides)
+            or max(a.nbytes for a in nodes) > _LARGEST_BYTES
+        ):
+            raise Unsupported("a member is so large that NumPy is as fast")
+        dense = any(min(s[-3:]) >= 16 for s in sides)
+        return _Launcher(
+            self, with_invariants_hoisted(in_real_arithmetic(graph, math.inf)), signature, dense
+        ).launch
+
+    def build(self, text: str) -> Any:
+        return self.machine.function(text)
+
+
+class _Launcher:
+    """The code depends on the number of members and on what they share, so launches build it."""
+
+    def __init__(
+        self, backend: LLVMBackend, graph: Graph, signature: Sequence[tuple], dense: bool
+    ) -> None:
+        self._backend, self._graph, self._signature = backend, graph, signature
+        nodes, self._variants = graph.walk(), {}  # type: ignore[var-annotated]
+        self._bytes = sum(a.nbytes for a in nodes) * (
+            _PASSES if any(a.op == "loop" for a in nodes) else 1
+        )
+        self._lanes = backend.machine.vectors[0] // (
+            8 if any(a.dtype.char == "d" for a in nodes) else 4
+        )
+        if dense or self._lanes * max(a.nbytes for a in nodes) > _SIDE_BY_SIDE_BYTES:
+            self._lanes = 1
+        counts = word_counts(signature)
+        state = {
+            graph.nodes[i].attr
+            for a in graph.nodes
+            if a.op == "loop"
+            for i in a.args[1 : len(a.attr[0].outputs)]
+            if graph.nodes[i].op in INPUTS
+        }
+        self._steps = [
+            (i, sum(counts[:i]) + 1)
+            for i, (kind, shape, dtype) in enumerate(signature)
+            if kind == "array"
+            and i not in state
+            and (math.prod(shape) > SMALL or (shape and dtype.kind in "iu"))
+        ]
+        """The arguments that are worth knowing to be shared, with the words that tell."""
+        codes = [
+            _code(kind, dtype)
+            for (kind, _, dtype), count in zip(signature, counts)
+            for _ in range(count)
+        ]
+        self._format = "".join(codes) + "q" * (len(graph.outputs) + 2)
+
+    def _variant(self, lanes: int, shared: tuple[int, ...]) -> tuple | str:
+        with announced():
+            try:
+                code = Entry(lanes, *self._backend.machine.vectors)
+                function = self._backend.build(code.source(self._graph, self._signature, shared))
+            except Unsupported as reason:
+                return str(reason)
+        addresses = [a.ctypes.data for a in code.constants[::-1]]
+        pack = functools.partial(
+            struct.Struct("=" + "q" * len(addresses) + self._format).pack, *addresses
+        )
+        return function, pack, code.constants, code.work_bytes + 64 * (lanes + 2) * 2
+
+    def launch(self, words: list, results: list[int], members: int) -> None:
+        lanes = self._lanes if 2 * members >= self._lanes else 1
+        key = (lanes, tuple([i for i, word in self._steps if not words[word]]) if lanes > 1 else ())
+        if key not in self._variants:
+            self._variants[key] = self._variant(*key)
+        if isinstance(variant := self._variants[key], str):
+            raise Unsupported(variant)
+        function, pack, constants, work_bytes = variant
+        threads = min(members // lanes, members * self._bytes // _THREAD_BYTES)
+        threads = min(threads, thread_count()) if threads > 1 else 1
+        claim = lanes * max(
+            1,
+            min(_THREAD_BYTES // (16 * self._bytes * lanes + 1), members // (8 * threads * lanes)),
+        )
+        packed, claimed = pack(*words, *results, members, claim), ctypes.c_int64()
+        address = ctypes.cast(packed, ctypes.c_void_p).value + 8 * len(constants)  # type: ignore[operator,arg-type]
+        listener = _Listener(halting.present.get())
+
+        def run() -> None:
+            work, answers = np.empty(work_bytes, np.uint8), listener.answers()
+            next(answers)
+            function(
+                address,
+                ctypes.addressof(claimed),
+                (work.ctypes.data + 63) & -64,
+                Poll(answers.__next__),
+            )
+
+        on_threads(run, threads, listener.hear)
+        listener.finish()
+
+
+def _code(kind: str, dtype: np.dtype) -> str:
+    """How `struct` fills a word. An integer is its low bytes."""
+    codes = {"f": "f4x", "d": "d", "?": "?7x", "L": "Q", "Q": "Q"}
+    return codes.get(real_dtype(dtype).char, "q") if kind == "number" else "q"
+
+
+class _Listener:
+    """Answers a kernel's polls. Python can raise Ctrl-C only then, while the kernel runs."""
+
+    def __init__(self, halt: halting.Halt | None) -> None:
+        self._halt, self._error = halt, None
+
+    def hear(self, error: Any) -> None:
+        if self._halt and isinstance(error, KeyboardInterrupt):
+            self._halt.interrupt = error
+        else:
+            self._error = error
+
+    def answers(self) -> Iterator[int]:
+        """A generator resumes inside of its `try`, where a function could raise before it."""
+        while True:
+            try:
+                while True:
+                    yield ABORT if self._error else LATE * bool(self._halt and self._halt.is_due)
+            except GeneratorExit:
+                return
+            except BaseException as error:
+                self.hear(error)
+
+    def finish(self) -> None:
+        if self._error:
+            raise self._error

@@ -1,0 +1,53 @@
+"""Moves the work that a loop does not change out of it, such as what depends on x alone out of the
+loop of Hessian products."""
+
+from ..ir.graph import INPUTS, Graph, Node, writes
+from ..tracing.tracer import Trace
+
+_FREE = (*INPUTS, "literal", "constant", "eye")
+
+
+def with_invariants_hoisted(graph: Graph) -> Graph:
+    trace, moved = Trace(), []  # type: ignore[var-annotated]
+    for node in graph.nodes:
+        node = node._replace(args=tuple(moved[i] for i in node.args))
+        if node.op in ("loop", "branch", "each"):
+            node = node._replace(attr=(with_invariants_hoisted(node.attr[0]), *node.attr[1:]))
+        moved.append(
+            trace.add(*(_hoisted(trace, node) if node.op in ("loop", "each") else node)).position
+        )
+    return Graph(trace.nodes, []).pruned([moved[i] for i in graph.outputs])
+
+
+def _hoisted(trace: Trace, block: Node) -> Node:
+    body, first = block.attr[0], int(block.op == "loop")  # a loop's first operand is its condition
+    given, nodes = block.args[first:], body.nodes
+    if block.op == "loop":
+        ends = enumerate(nodes[i] for i in body.outputs[:-1])
+        changing = {i for i, end in ends if end.op not in INPUTS or end.attr != i}
+    else:
+        changing = {i for i, is_stack in enumerate(block.attr[2]) if is_stack}
+    outside: dict[int, int] = {}
+    for p, node in enumerate(nodes):
+        if node.op in INPUTS:
+            outside.update({} if node.attr in changing else {p: given[node.attr]})
+        elif all(i in outside for i in node.args) and not writes(node) and node.op != "unless_late":
+            outside[p] = trace.add(
+                *node._replace(args=tuple(outside[i] for i in node.args))
+            ).position
+    read = {i for p, node in enumerate(nodes) if p not in outside for i in node.args}
+    passed = [
+        p for p in sorted({*read, *body.outputs}) if p in outside and nodes[p].op not in _FREE
+    ]
+    body = body.given(passed, len(given)).pruned(body.outputs)
+    # An operand that the body no longer reads need not be stored.
+    used = {node.attr for node in body.nodes if node.op in INPUTS} | {
+        *range(first * len(body.outputs))
+    }
+    kept = [a if i in used or i in changing else block.args[0] for i, a in enumerate(given)]
+    attr = (body, *block.attr[1:])
+    if block.op == "each":
+        attr = (body, block.attr[1], block.attr[2] + (False,) * len(passed))
+    return block._replace(
+        args=(*block.args[:first], *kept, *(outside[p] for p in passed)), attr=attr
+    )
