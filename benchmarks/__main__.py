@@ -15,6 +15,7 @@ SUITES = {
     "derivatives": (solvers.run_derivatives, BOTH),
     "evaluations": (solvers.run_evaluations, ("cpu",)),
     "everyday": (everyday.run, BOTH),
+    "varied": (everyday.run_varied, BOTH),
     "large": (large.run, BOTH),
     "scaling": (scaling.run, BOTH),
     "cores": (scaling.run_cores, ("cpu",)),

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import tempfile
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import riemopt as ro
 from riemopt._core.arrays import CPU, parse_device, to_device, to_host
 from riemopt._core.trees import map_arrays
 from riemopt.compiler.backends import choice
+from riemopt.compiler.backends.llvm.backend import LLVMBackend
 from riemopt.compiler.backends.numpy import CuPyBackend, NumPyBackend
 from riemopt.compiler.backends.triton.backend import TritonBackend
 from riemopt.compiler.runtime import launch_cache, policy
@@ -31,6 +33,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    cache = tempfile.TemporaryDirectory()
+    config.add_cleanup(cache.cleanup)
+    os.environ["RIEMOPT_CACHE_DIR"] = cache.name
     if hasattr(config, "workerinput"):  # pytest-xdist has taken the cores
         threadpoolctl.threadpool_limits(1)
     if config.getoption("--device") == "cpu":
@@ -130,8 +135,10 @@ def send(device):
 def tune(monkeypatch):
     """Set attributes of every back end."""
 
+    backends = (NumPyBackend, CuPyBackend, LLVMBackend, TritonBackend)
+
     def set_all(**values):
-        for backend, name in itertools.product((NumPyBackend, CuPyBackend, TritonBackend), values):
+        for backend, name in itertools.product(backends, values):
             monkeypatch.setattr(backend, name, values[name])
 
     return set_all
@@ -164,17 +171,41 @@ def built(request, device, monkeypatch):
     return kernels
 
 
-@pytest.fixture(params=["arrays", "kernels"])
-def run(request, send):
+LAYOUTS = ["side by side", "one at a time"]
+
+
+def llvm_backend(layout, monkeypatch):
+    """A new CPU back end with this layout of members. It lists the `texts` that it builds."""
+    backend = LLVMBackend(CPU)
+    backend.texts, build = [], backend.build
+    backend.lanes_for = lambda members, lanes, suit: lanes if layout == LAYOUTS[0] else 1
+    backend.build = lambda text: backend.texts.append(text) or build(text)
+    monkeypatch.setattr(choice, "_found", lambda device: backend)
+    return backend
+
+
+@pytest.fixture(params=LAYOUTS)
+def native(request, monkeypatch):
+    backend = llvm_backend(request.param, monkeypatch)
+    yield backend
+    assert backend.texts, "this test of kernels built none"
+
+
+@pytest.fixture(params=["arrays", "kernels", *LAYOUTS])
+def run(request, send, device, monkeypatch):
     """Call a function on the device, in the precision given, and return its answer on the host."""
     if request.param == "kernels":
         request.getfixturevalue("built")
+    elif request.param in LAYOUTS:
+        if device != "cpu":
+            pytest.skip("the CPU's kernels")
+        llvm_backend(request.param, monkeypatch)
 
     def call(method, dtype, *arrays):
         narrow = [
             a.astype(np.result_type(dtype, 1j if a.dtype.kind == "c" else 1.0)) for a in arrays
         ]
-        with ro.compiling(request.param == "kernels"):
+        with ro.compiling(request.param != "arrays"):
             return map_arrays(to_host, method(*map(send, narrow)))
 
     return call

@@ -55,7 +55,7 @@ REAL = [
 ]
 
 
-def random_cost(rng, field):
+def random_cost(rng, field, sides=(1, 2, 3, 5, 7)):
     """A cost of x and one data matrix, and three members of each, in awkward shapes."""
     rules = ANY_FIELD + REAL * (field == "real")
     steps = [(rules[rng.integers(len(rules))], rng.integers(i + 2)) for i in range(3)]
@@ -66,5 +66,5 @@ def random_cost(rng, field):
             values.append(rule(values[-1], values[other]))
         return np.mean(np.cos(values[-1].real + 0.5 * values[-1].imag)) + values[-2][0, 0].real
 
-    sides = rng.choice([1, 2, 3, 5, 7], (2, 2))
+    sides = rng.choice(sides, (2, 2))
     return cost, *(0.7 * gaussian(rng, field, 3, *shape) for shape in sides)

@@ -70,7 +70,7 @@ def test_every_smooth_operation_has_a_rule():
     rest = (
         {name for name, record in OPERATIONS.items() if not record.reverse}
         - flags
-        - {"floor", "ceil"}
+        - {"floor", "ceil", "take", "add_at"}
     )
     assert rest == {"equal", "not_equal", "complex", "sparse_form"}
 

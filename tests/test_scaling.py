@@ -1,8 +1,6 @@
 """Shards, cores, streaming and Dask: none changes an answer, and none loses one."""
 
-import functools
 import os
-import signal
 import threading
 import tracemalloc
 
@@ -13,7 +11,7 @@ import threadpoolctl
 from dask.distributed import Client, LocalCluster
 
 import riemopt as ro
-from riemopt._core import chunks, cores
+from riemopt._core import chunks, threads
 from riemopt._core.arrays import to_host
 from riemopt._core.trees import leaves
 from riemopt.driver import starts
@@ -189,91 +187,20 @@ def test_a_pool_limit_is_kept(rng, cupy):
     assert_close(-result.cost[::99], np.linalg.svdvals(targets[::99]).sum(1), 1e-4)
 
 
-@pytest.fixture
-def workers(monkeypatch):
-    """Sends small parts to two workers. It is the list of how many they finished in each call."""
-    monkeypatch.setattr(memory, "_WORKER_BYTES", (1000, 1000))
-    monkeypatch.setattr(chunks, "_CACHE_BYTES", 100)
-    monkeypatch.setattr(cores, "_START_SECONDS", 0)
-    monkeypatch.setattr(cores, "_usable_cores", lambda: 2)
-    finished, share_out = [], cores._share_out
+def test_chunks_on_threads_give_the_answers_of_one_and_raise_their_errors(rng, monkeypatch):
+    monkeypatch.setattr(chunks, "_THREADS_FROM_SECONDS", 0)
+    monkeypatch.setattr(threads, "usable_cores", lambda: 2)
+    a, meeting = rng.standard_normal((9, 3)), threading.Barrier(2, timeout=30)
 
-    def noted(function, parts, deliver, left, count):
-        share_out(function, parts, deliver, left, count)
-        finished.append((len(parts) - len(left)) / len(parts))
+    def doubled(part):
+        if part[0, 0] != a[0, 0]:  # the first chunk is timed alone
+            meeting.wait()
+        return 2 * part
 
-    monkeypatch.setattr(cores, "_share_out", noted)
     with threadpoolctl.threadpool_limits(2):
-        yield finished
-        assert cores.core_count() == 2
-
-
-WEIGHT = 1.0
-
-
-def weighted_distance(x, points):
-    return WEIGHT * np.sum(ro.PositiveDefinite(2).dist(x, points) ** 2) + ro.linalg.cond(x)
-
-
-def test_all_cores_give_the_answers_of_one(rng, workers, monkeypatch):
-    monkeypatch.setitem(globals(), "WEIGHT", 50.0)  # which a worker's import would not see
-    m, (a, b, x0, _) = ro.PositiveDefinite(2), planted_fit(rng, 20, 4, 2)
-    points = m.random_point((20, 3), rng=rng)
-
-    def answers():
-        means = ro.minimize(ro.Problem(m, weighted_distance, data=(points,)), rng=0, rtol=1e-4)
-        fits = ro.minimize(fit(np.broadcast_to(a[0], a.shape), b), x0[0], rtol=1e-5)
-        return means, fits, m.log(points, points[::-1]), ro.linalg.logm(points)
-
-    shared = answers()
-    assert set(workers) == {1} and len(workers) >= 4
-    workers.clear()
-    with threadpoolctl.threadpool_limits(1), monkeypatch.context() as patch:
-        if not cores._blas().lib_controllers:  # threadpoolctl cannot see Apple's Accelerate
-            patch.setattr(cores, "_usable_cores", lambda: 1)
-        alone = answers()
-    ro.minimize(fit(a, b, batched=True), x0)
-    ro.minimize(fit(a, b), x0, callback=lambda progress: None)
-    assert not workers
-    for i, (mine, right) in enumerate(zip(shared, alone)):
-        assert_same(mine, right) if i < 2 else assert_close(mine, right, 1e-14)
-
-
-@pytest.mark.parametrize("fault", ["dies", "cannot be sent"])
-def test_what_workers_fail_at_is_done_by_the_caller(fault, rng, workers):
-    caller, held = os.getpid(), threading.Lock() if fault == "cannot be sent" else None
-
-    class Fragile(ro.Sphere):
-        def _repair(self, x):
-            if os.getpid() != caller and not held:
-                os._exit(1)
-            return super()._repair(x)
-
-    targets = rng.standard_normal((30, 3))
-    result = ro.minimize(nearest(Fragile(3), targets))
-    assert workers == [0]
-    assert_close(result.x, ro.Sphere(3).nearest_point(targets), 1e-6)
-    with pytest.raises(ValueError, match="the first 21"):
-        ro.minimize(nearest(ro.Sphere(3), targets), result.x * (np.arange(30) != 21)[:, None])
-
-
-@pytest.mark.skipif(os.name != "posix", reason="needs signals")
-def test_ctrl_c_keeps_the_progress_of_workers(rng, workers, request):
-    a, b, x0, _ = planted_fit(rng, 40, 6, 2)
-    ro.minimize(fit(a, b), x0)
-    hard = planted_fit(rng, 40, 30, 2, condition=1e6)
-    # SIGINT is ignored in a job that runs in the background.
-    request.addfinalizer(functools.partial(signal.signal, signal.SIGALRM, signal.SIG_DFL))
-    signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.alarm(1)
-    with pytest.raises(ro.Interrupted) as stop:
-        ro.minimize(fit(*hard[:2]), hard[2], ro.GradientDescent(), gtol=0, max_iterations=10**5)
-    result = stop.value.result
-    begun, x = result.iterations > 0, result.x
-    assert begun.any() and not begun.all() and np.isnan(result.cost[~begun]).all()
-    costs = np.sum((hard[0] @ x - hard[1]) ** 2, axis=(1, 2))
-    assert_close(result.cost[begun], costs[begun], rtol=1e-7)
-    assert ro.minimize(fit(a, b), x0).converged.all() and workers == [1, 1]
+        assert_close(chunks.in_chunks(doubled, (a,), 1), 2 * a)
+        with pytest.raises(ZeroDivisionError):
+            chunks.in_chunks(lambda part: part + 1 / int(part[0, 0] != a[5, 0]), (a,), 1)
 
 
 @pytest.mark.parametrize("sizes", [(30,), (7, 0, 1, 22), (10, 10, 10)])

@@ -9,11 +9,12 @@ import numpy as np
 
 import riemopt as ro
 
-from ..jobs.everyday import JOBS
+from ..jobs import everyday, varied
 from ..options import Options
 from ..tables import print_header, print_row, print_summary
 from ..timing import arrays_of, on_host, prepare_then_time, seconds_per_call, wait
 
+JOBS = everyday.JOBS | varied.JOBS
 TOLERANCES = {"float64": 1e-6, "float32": 1e-3}
 CPU_SHRINK = 32
 _ONE_THREAD = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
@@ -84,7 +85,16 @@ def _fastest(outcomes: Any) -> Any:
 
 def run(options: Options) -> None:
     """Sixteen everyday costs with no derivatives, beside hand-written solvers in JAX."""
-    jobs = [(name, dtype) for dtype in TOLERANCES for name in JOBS if options.selects(name, dtype)]
+    _compare(everyday.JOBS, options)
+
+
+def run_varied(options: Options) -> None:
+    """The same for ten costs of other kinds and sizes."""
+    _compare(varied.JOBS, options)
+
+
+def _compare(names: Any, options: Options) -> None:
+    jobs = [(name, dtype) for dtype in TOLERANCES for name in names if options.selects(name, dtype)]
     rows = [(*job, stop) for job in jobs for stop in options.stops]
     on_cpu = options.device == "cpu"
 

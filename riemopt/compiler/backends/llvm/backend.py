@@ -63,6 +63,10 @@ class LLVMBackend(NumPyBackend):
             self, with_invariants_hoisted(in_real_arithmetic(graph, math.inf)), signature, dense
         ).launch
 
+    def lanes_for(self, members: int, lanes: int, suit: bool) -> int:
+        """How many members run side by side: a vector's `lanes`, if that would `suit` them."""
+        return lanes if suit and 2 * members >= lanes else 1
+
     def build(self, text: str) -> Any:
         return self.machine.function(text)
 
@@ -81,8 +85,7 @@ class _Launcher:
         self._lanes = backend.machine.vectors[0] // (
             8 if any(a.dtype.char == "d" for a in nodes) else 4
         )
-        if dense or self._lanes * max(a.nbytes for a in nodes) > _SIDE_BY_SIDE_BYTES:
-            self._lanes = 1
+        self._suit = not dense and self._lanes * max(a.nbytes for a in nodes) <= _SIDE_BY_SIDE_BYTES
         counts = word_counts(signature)
         state = {
             graph.nodes[i].attr
@@ -120,7 +123,7 @@ class _Launcher:
         return function, pack, code.constants, code.work_bytes + 64 * (lanes + 2) * 2
 
     def launch(self, words: list, results: list[int], members: int) -> None:
-        lanes = self._lanes if 2 * members >= self._lanes else 1
+        lanes = self._backend.lanes_for(members, self._lanes, self._suit)
         key = (lanes, tuple([i for i, word in self._steps if not words[word]]) if lanes > 1 else ())
         if key not in self._variants:
             self._variants[key] = self._variant(*key)
