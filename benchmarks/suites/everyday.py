@@ -44,10 +44,14 @@ def _inputs(name: str, dtype: str, options: Options, xp: Any) -> list[Any]:
 
 
 def _prepared(solve: Callable, judge: Callable, device: str) -> Callable[[], Outcome]:
-    """Makes the first call. `judge(answer)` gives the fields of the outcome after the times."""
-    began = time.perf_counter()
-    answer = wait(solve(), device)
-    rest = (time.perf_counter() - began, *judge(answer))
+    """Makes two calls, since riemopt compiles a medium job on its second. `judge(answer)` gives
+    the fields of the outcome after the times."""
+    seconds = []
+    for _ in range(2):
+        began = time.perf_counter()
+        answer = wait(solve(), device)
+        seconds.append(time.perf_counter() - began)
+    rest = (max(seconds), *judge(answer))
     return lambda: Outcome(1000 * seconds_per_call(solve, device=device, give_up=3), *rest)
 
 

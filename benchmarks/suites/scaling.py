@@ -142,8 +142,6 @@ def run_cores(options: Options) -> None:
     times: dict[str, list[float]] = {name: [] for name in makers if options.selects(name)}
     for count in counts:
         with threadpool_limits(count):
-            if count > 1:  # so that the workers have started
-                quadratic("subspace", 32, 16, options.size(2000 * count))
             for name in times:
                 times[name].append(seconds_per_call(makers[name](), give_up=1))
     print_header("Job", "One core, s", *(f"Gain on {n}" for n in counts[1:]))

@@ -68,8 +68,8 @@ def minimize(
         progress: whether to show a bar. By default one appears after two seconds.
         device: "cuda" streams host arrays through the GPU, and returns host arrays.
         compile: False builds no kernel. True raises if the solve cannot be one kernel, or, with
-            `batched=True`, if there can be no kernels. By default 256 members or more on a GPU are
-            compiled as far as they can be, and so are fewer once solves like them have taken 5 s.
+            `batched=True`, if there can be no kernels. By default a large job is compiled as far
+            as it can be, and so is a small one once solves like it have taken a few seconds.
 
     Raises:
         Interrupted: on Ctrl-C, with the progress so far as its `result`.
