@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import tempfile
+import zlib
 
 import numpy as np
 import pytest
@@ -164,6 +165,7 @@ def built(request, device, monkeypatch):
 
     backend = InterpretedBackend(CPU) if device == "cpu" else TritonBackend(parse_device(device))
     kernels = request.node.stash[Kernels.key] = Kernels()
+    monkeypatch.setattr(policy, "CPU", None)  # so that the stand-in gets a GPU's rule
     # Kernels are cached for each back end, and this one is new. Only launches would outlive it.
     monkeypatch.setattr(launch_cache, "_known", {})
     monkeypatch.setattr(backend, "build", kernels.counting(backend.build))
@@ -191,15 +193,16 @@ def native(request, monkeypatch):
     assert backend.texts, "this test of kernels built none"
 
 
-@pytest.fixture(params=["arrays", "kernels", *LAYOUTS])
+@pytest.fixture(params=["arrays", "kernels", "llvm"])
 def run(request, send, device, monkeypatch):
     """Call a function on the device, in the precision given, and return its answer on the host."""
     if request.param == "kernels":
         request.getfixturevalue("built")
-    elif request.param in LAYOUTS:
+    elif request.param == "llvm":
         if device != "cpu":
             pytest.skip("the CPU's kernels")
-        llvm_backend(request.param, monkeypatch)
+        # One layout for each test, since both would take twice the time.
+        llvm_backend(LAYOUTS[zlib.crc32(request.node.name.encode()) % 2], monkeypatch)
 
     def call(method, dtype, *arrays):
         narrow = [

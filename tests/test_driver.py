@@ -162,7 +162,6 @@ def test_dtypes(rng, send):
         ({"callback": lambda progress: progress.cost}, "callback returned float64"),
         ({"history": "yes"}, "history is 'yes'"),
         ({"device": "gpu"}, "device is 'gpu'"),
-        ({"compile": True}, "compile is True, but the arrays are on the CPU"),
     ],
 )
 def test_wrong_arguments_are_named(options, message, rng):

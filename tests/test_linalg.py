@@ -132,7 +132,8 @@ def test_roots_of_singular_and_negative_matrices(dtype, rng, run):
 
 
 @pytest.mark.parametrize("field", ["real", "complex"])
-def test_eigh_of_values_that_single_precision_cannot_part(field, rng, run):
+def test_eigh_of_values_that_single_precision_cannot_part(field, rng, run, monkeypatch):
+    monkeypatch.setattr(libraries, "LARGEST_BY_JACOBI", 9)  # or the host goes straight to LAPACK
     gaps = np.array([1, 1e-4, 1e-7, 1e-11, 0])[:, None]
     values = np.sort(np.hstack([1 + gaps * np.arange(3), rng.normal(size=(5, 6))]))
     q = svd_polar(gaussian(rng, field, 5, 9, 9))

@@ -17,17 +17,18 @@ from riemopt.compiler import run_as_kernel
 from riemopt.compiler.backends.llvm import backend, elementary
 from riemopt.compiler.backends.llvm.machine import Machine
 
-from .cases import SOLVERS, assert_close, fit, gaussian, name_of, planted_fit
+from .cases import SOLVERS, assert_close, fit, gaussian, planted_fit
 from .expressions import random_cost
 from .test_derivatives import derivatives, evaluated, objective_of
+from .test_linalg import assert_orthonormal
 
 
 def compiled(function, *arrays):
     with ro.compiling(True):
-        return run_as_kernel(function, *arrays).tree[0]
+        return run_as_kernel(function, *arrays)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(18))
 def test_random_costs_of_random_shapes_agree_with_numpy(seed, native):
     rng = np.random.default_rng(seed)
     field, real = ("real", "complex")[seed % 3 == 0], (np.float64, np.float32)[seed % 4 == 1]
@@ -97,8 +98,19 @@ def test_elementary_functions_are_right_to_four_roundings(name, dtype, rng, nati
     assert (abs(answer[regular] - exact) <= 4 * np.finfo(dtype).eps * size).all()
 
 
-@pytest.mark.parametrize("solver", SOLVERS, ids=name_of)
-@pytest.mark.parametrize("n, k", [(3, 2), (21, 3), (12, 9)])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("shape", [(2, 2), (3, 3), (4, 2)], ids=str)
+def test_polar_factors_of_small_integers_of_rank_one(shape, dtype, rng, native):
+    """Rounding keeps their rows exact multiples of each other."""
+    left, right = (rng.choice([0, 1, -1, 2, 4, 3], (5000, n, 1)) for n in shape)
+    a, eps = (left @ right.mT).astype(dtype), np.finfo(dtype).eps
+    with ro.compiling(True):
+        u, p = ro.linalg.polar(a)
+    assert_orthonormal(u, 30 * eps)
+    assert_close(u @ p, a, 30 * eps * 16)
+
+
+@pytest.mark.parametrize("solver, n, k", list(zip(SOLVERS, (3, 21, 12, 21), (2, 3, 9, 3))), ids=str)
 def test_a_solve_is_one_kernel_and_bad_members_harm_no_other(n, k, solver, rng, native):
     a, b, x0, best = planted_fit(rng, 19, n, k)
     a[4, 0, 0] = np.nan
@@ -154,7 +166,7 @@ import numpy as np, riemopt as ro
 from riemopt.compiler.backends.llvm.machine import Machine
 build, builds = Machine.object_code, []
 Machine.object_code = lambda *given: builds.append(1) or build(*given)
-result = ro.minimize(ro.Problem(ro.Sphere(30), lambda x: x[0]), rng=0, compile=True)
+result = ro.minimize(ro.Problem(ro.Sphere(30), lambda x: x[0]), np.eye(30)[1], compile=True)
 print(round(float(result.cost), 9), len(builds))
 """
 

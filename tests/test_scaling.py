@@ -188,7 +188,7 @@ def test_a_pool_limit_is_kept(rng, cupy):
 
 
 def test_chunks_on_threads_give_the_answers_of_one_and_raise_their_errors(rng, monkeypatch):
-    monkeypatch.setattr(chunks, "_THREADS_FROM_SECONDS", 0)
+    monkeypatch.setattr(threads, "_THREADS_FROM_SECONDS", 0)
     monkeypatch.setattr(threads, "usable_cores", lambda: 2)
     a, meeting = rng.standard_normal((9, 3)), threading.Barrier(2, timeout=30)
 

@@ -1,19 +1,15 @@
 """Runs a function of a batch on a part of the batch at a time."""
 
-import collections
 import operator
 import threading
-import time
 from collections.abc import Callable, Sequence
 
 from .arrays import CPU, Array, device_of, namespace
-from .threads import blas_shared_by, on_threads, thread_count
+from .threads import for_each
 from .trees import Tree, count_of, map_arrays, put
 
 _CACHE_BYTES = 2**20
 """Of one argument, so that a formula's temporaries stay in the CPU's cache."""
-
-_THREADS_FROM_SECONDS = 0.01
 
 
 def members_in_cache(member_bytes: int) -> int:
@@ -43,25 +39,11 @@ def in_chunks(function: Callable[..., Tree], arguments: Sequence[Tree], size: in
     members = count_of(arguments[0])
     if members <= size:
         return function(*arguments)
+    whole = Assembly(members)
+
+    def fill(span: slice) -> None:
+        whole.put(span, function(*map_arrays(operator.itemgetter(span), tuple(arguments))))
+
     spans = [slice(start, start + size) for start in range(0, members, size)]
-    parts = [map_arrays(operator.itemgetter(span), tuple(arguments)) for span in spans]
-    whole, began = Assembly(members), time.perf_counter()
-    whole.put(spans.pop(0), function(*parts.pop(0)))
-    seconds = time.perf_counter() - began
-    left = collections.deque(zip(spans, parts))
-    errors: list[BaseException] = []
-
-    def work() -> None:
-        while left and not errors:
-            try:
-                span, part = left.popleft()
-            except IndexError:  # another thread took the last
-                return
-            whole.put(span, function(*part))
-
-    is_long = device_of(arguments[0]) == CPU and seconds * len(left) > _THREADS_FROM_SECONDS
-    with blas_shared_by(count := min(thread_count(), len(left)) if is_long else 1):
-        on_threads(work, count, errors.append)
-    if errors:
-        raise errors[0]
+    for_each(fill, spans, device_of(arguments[0]) == CPU)
     return whole.tree

@@ -1,13 +1,17 @@
 """Runs work on one thread for each core that BLAS may use."""
 
+import collections
 import contextlib
 import contextvars
 import functools
 import multiprocessing
 import os
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+
+_THREADS_FROM_SECONDS = 0.01
 
 _limited = threading.Lock()
 _is_shared_out = contextvars.ContextVar("is_shared_out", default=False)
@@ -80,3 +84,37 @@ def on_threads(work: Callable[[], None], count: int, hear: Callable[[BaseExcepti
             except BaseException as error:
                 hear(error)
         _is_shared_out.reset(token)
+
+
+def for_each(
+    function: Callable[[Any], None],
+    items: Sequence[Any],
+    threaded: bool,
+    hear: Callable[[BaseException], None] = lambda error: None,
+) -> None:
+    """Call `function` on the first item, and on the rest with threads if that took long.
+
+    An error goes to `hear` at once, and is raised when the calls that are under way have ended.
+    """
+    left, began = collections.deque(items), time.perf_counter()
+    errors: list[BaseException] = []
+    if left:
+        function(left.popleft())
+    is_long = threaded and (time.perf_counter() - began) * len(left) > _THREADS_FROM_SECONDS
+
+    def work() -> None:
+        while not errors:
+            try:
+                item = left.popleft()
+            except IndexError:
+                return
+            function(item)
+
+    def note(error: BaseException) -> None:
+        errors.append(error)
+        hear(error)
+
+    with blas_shared_by(count := min(thread_count(), len(left)) if is_long else 1):
+        on_threads(work, count, note)
+    if errors:
+        raise errors[0]

@@ -17,7 +17,7 @@ class ProgressBar:
         self._members, self._wanted = members, wanted
         self._due = time.perf_counter() + (0 if wanted else _DELAY)
         self._bar: Any = None
-        self._settled = 0
+        self._settled, self._lock = 0, threading.Lock()
         self.compile_time = 0.0
 
     def _show(self, note: str) -> None:
@@ -33,8 +33,9 @@ class ProgressBar:
 
     def update(self, finished: int, iteration: int) -> None:
         if self._wanted is not False and time.perf_counter() >= self._due:
-            self._show(f"up to iteration {iteration}")
-            self._bar.update(self._settled + finished - self._bar.n)
+            with self._lock:
+                self._show(f"up to iteration {iteration}")
+                self._bar.update(self._settled + finished - self._bar.n)
 
     @contextlib.contextmanager
     def compiling(self) -> Iterator[None]:

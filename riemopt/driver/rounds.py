@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._core.arrays import (
+    CPU,
     Array,
     device_of,
     is_dense,
@@ -15,6 +16,7 @@ from .._core.arrays import (
     to_device,
     to_host,
 )
+from .._core.threads import for_each
 from .._core.trees import copied, count_of, leaves, map_arrays, put, take
 from ..compiler import (
     Arguments,
@@ -142,22 +144,27 @@ class Run:
                 self._fields = _fields(self._state)  # before waiting, while the GPU is busy
                 _heed(halt)
                 return int(standing)
-            whole, highest, finished = self._owned_state(), 0, self.members - count
-            for start in range(0, count, size):
+            whole, standings, finished = self._owned_state(), [], [self.members - count]
+
+            def advance_chunk(start: int) -> None:
+                if start and live is not None and watch.is_late():  # it stays as it is
+                    standings.append(_LIVE)
+                    return
                 chunk = slice(start, start + size) if live is None else live[start : start + size]
                 state, *rest = take((whole, objective, limits, log), chunk)
                 state, standing = self._advanced(state, state.point.x, *rest)
                 _put_whole(whole, chunk, unpacked(state))
                 _heed(halt)
-                highest = max(highest, int(standing))
-                finished += int(np.count_nonzero(to_host(state.status) >= 0))
-                bar.update(finished, int(limits.until))
-                if live is not None and watch.is_late():  # the rest stay as they are
-                    highest = max(highest, _LIVE * (start + size < count))
-                    self._longest = max(self._longest, int(whole.iterations.max()))
-                    break
+                standings.append(int(standing))
+                finished.append(int(np.count_nonzero(to_host(state.status) >= 0)))
+                bar.update(sum(finished), int(limits.until))
+
+            # A kernel starts its own threads, and users' callbacks may not expect any.
+            threaded = self.device == CPU and self.whole_kernel is False and not self.job.caller
+            for_each(advance_chunk, range(0, count, size), threaded, halt.end)
         self._fields = _fields(whole)
-        return highest
+        self._longest = max([self._longest, *(standing % _LIVE for standing in standings)])
+        return max(standings, default=0)
 
     def _refine(self, limits: Limits, watch: Watch) -> None:
         """Advance the members that their solver has handed over."""

@@ -185,7 +185,7 @@ OPERATIONS: dict[str, Operation] = {
     # Users' traces record these two as primitives, which have the derivatives.
     "take": Operation(lambda _, a, index: index + a[1:], lambda _, *given: take_rows(*given)),
     "add_at": Operation(
-        lambda n, a, _: (n, *a[1:]), lambda node, *given: add_rows(*given, node.attr)
+        lambda n, a, _: (n, *a[1:]), lambda node, a, index: add_rows(a, index, node.attr)
     ),
     "concatenate": Operation(_concatenate_shape, _concatenate, _concatenate_reverse),
 }

@@ -12,7 +12,7 @@ class Halt:
 
     def __init__(self, is_late: Callable[[], bool]) -> None:
         self.is_late = is_late
-        self.interrupt: KeyboardInterrupt | None = None
+        self.interrupt: BaseException | None = None
 
     def __enter__(self) -> "Halt":
         self._token = present.set(self)
@@ -20,6 +20,10 @@ class Halt:
 
     def __exit__(self, *_: object) -> None:
         present.reset(self._token)
+
+    def end(self, cause: BaseException) -> None:
+        """Make the loops of every thread return."""
+        self.interrupt = self.interrupt or cause
 
     @property
     def is_due(self) -> bool:

@@ -24,12 +24,14 @@ class Kernel:
         for size, a in zip(sizes, outputs):
             self._places.append((arrays, 0) if a.shape else (-1, scalar_bytes))
             arrays, scalar_bytes = arrays + bool(a.shape), scalar_bytes + size * (not a.shape)
-        self._sizes += [scalar_bytes] * bool(scalar_bytes)
+        self._scalar_bytes = scalar_bytes
 
     def __call__(self, arguments: Packed) -> Results:
         members, allocate = arguments.members, self._backend.allocate
         room = -(-members // 16) * 16  # keeps every row of the scalars' block aligned
-        blocks = [allocate(size * room) for size in self._sizes]
+        blocks = [allocate(size * members) for size in self._sizes]
+        if self._scalar_bytes:
+            blocks.append(allocate(self._scalar_bytes * room))
         addresses = [blocks[block].ptr + offset * room for block, offset in self._places]
         self._run(arguments.words, addresses, members)
         words = [members > 1] * (2 * len(addresses))

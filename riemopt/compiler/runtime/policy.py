@@ -21,7 +21,9 @@ _PATIENCE_CALLS, _PATIENCE_SECONDS, _CPU_PATIENCE_SECONDS = 15, 5.0, 1.0
 """What small calls of one kind may use up: maps on a GPU by their number, and others by time."""
 
 _REMEMBERED = 4096
-_spent: dict[Hashable, float] = {}
+_spent: dict[int, float] = {}
+"""By the hash of a kind, which keeps no manifold or program alive."""
+
 _choice: contextvars.ContextVar[tuple[bool | None, Callable[[], Any]]] = contextvars.ContextVar(
     "choice", default=(None, contextlib.nullcontext)
 )
@@ -69,7 +71,7 @@ def compiles(job: Workload, choice: Any = ...) -> bool:
     if (choice := wanted() if choice is ... else choice) is not None:
         return choice and job.members > 0
     is_large = job.size >= _LARGE_BYTES if job.device == CPU else job.members >= LARGE_BATCH
-    return is_large or _spent.get(job.kind, 0) > 1
+    return is_large or _spent.get(hash(job.kind), 0) > 1
 
 
 def note_uncompiled(job: Workload, seconds: float | None = None) -> None:
@@ -82,4 +84,5 @@ def note_uncompiled(job: Workload, seconds: float | None = None) -> None:
         share = 2 if job.size >= _MEDIUM_BYTES else min(seconds, 0.2) / _CPU_PATIENCE_SECONDS
     else:
         share = min(seconds, 1) / _PATIENCE_SECONDS
-    _spent[job.kind] = _spent.get(job.kind, 0) + share
+    kind = hash(job.kind)
+    _spent[kind] = _spent.get(kind, 0) + share

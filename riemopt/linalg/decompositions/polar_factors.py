@@ -29,6 +29,7 @@ from .solving import inv
 
 FAR = 0.8  # Above this error a singular value may be near 0, where plain steps are slow.
 _LEAST_GUESS = 0.1  # Scaling for less folds the largest singular value so low that it loses digits.
+_RETRIES = 8
 # In units of n k²: what LAPACK's SVD costs a member beyond that, and what the iteration costs a
 # batch in NumPy's overhead alone.
 _SVD_CALL, _NUMPY_CALLS = 1000, 60_000
@@ -64,18 +65,19 @@ def _general(a: Array, least: float) -> Array:
 
 def _needs_attempt(state: tuple, *_: object) -> Array:
     _u, may_retry, count = state
-    return (count == 0) | (may_retry & (count == 1))
+    return (count == 0) | (may_retry & (count <= _RETRIES))
 
 
 def _attempt(state: tuple, y: Array, least: float) -> tuple:
     _, may_retry, count = state
-    u = orthonormalize(when(count > 0, _nudged, y), least)
+    u = orthonormalize(when(count > 0, _nudged, y, count), least)
     return u, may_retry & np.isnan(inner(u, u)), count + 1
 
 
-def _nudged(y: Array) -> Array:
-    """A singular value of exactly 0 never grows. A change the size of a rounding starts it."""
-    return y + 4 * epsilon(y) * noise_like(y)
+def _nudged(y: Array, attempt: Array) -> Array:
+    """A singular value of exactly 0 never grows. A change the size of a rounding starts it, unless
+    rounding undoes it, so each attempt changes more."""
+    return y + scaled(4 * epsilon(y) * attempt * attempt, noise_like(y))
 
 
 @jit

@@ -137,7 +137,7 @@ class _Launcher:
             min(_THREAD_BYTES // (16 * self._bytes * lanes + 1), members // (8 * threads * lanes)),
         )
         packed, claimed = pack(*words, *results, members, claim), ctypes.c_int64()
-        address = ctypes.cast(packed, ctypes.c_void_p).value + 8 * len(constants)  # type: ignore[operator,arg-type]
+        address = ctypes.cast(packed, ctypes.c_void_p).value + 8 * len(constants)  # type: ignore[operator]
         listener = _Listener(halting.present.get())
 
         def run() -> None:

@@ -32,8 +32,10 @@ def contract(code: Memory, task: Task) -> None:
     (op, start), sides = joining(node), _tile(code, task, widths)
     with contextlib.ExitStack() as loops:
         spans = {
-            i: loops.enter_context(_tiled(code, space[i], sides.get(i, 1), widths[i])) for i in kept
-        }  # type: ignore[index,arg-type]
+            i: loops.enter_context(_tiled(code, space[i], sides.get(i, 1), widths[i]))
+            for i in kept
+            if i is not None
+        }
         tile = list(itertools.product(*(spans.get(axis, [0]) for axis in range(len(space)))))
         totals = [code.variable(start, max(width, result.storage.lanes)) for _ in tile]
         partial, inner_width = code.mask, widths[summed[-1]] if summed else 1

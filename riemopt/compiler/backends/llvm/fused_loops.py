@@ -124,9 +124,8 @@ def run_loop(code: Memory, given: list[Task]) -> list[Value]:
     flat = _flattened(code, given)
     tasks = [_addressable(code, task) for task in flat or given]
     lengths = tasks[0].work.lengths
-    widest = max(
-        (a.dtype for task in tasks for a in (task.node, *task.operands)), key=lambda d: d.itemsize
-    )
+    dtypes = [task.node.dtype for task in tasks] + [a.dtype for t in tasks for a in t.operands]
+    widest = max(dtypes, key=lambda dtype: dtype.itemsize)
     width = code.vector_width(lengths[-1], widest) if lengths else 1
     width *= 2 if flat and width > 1 and lengths[0] % (2 * width) == 0 else 1
     sums = [_started(code, task, width) for task in tasks]

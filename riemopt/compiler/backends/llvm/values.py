@@ -197,8 +197,8 @@ class Memory(Function):
         with self.nested(
             [a.shape[i] for i in axes], self.vector_width(a.shape[axes[-1]], a.dtype)
         ) as counters:
-            index = [dict(zip(axes, counters)).get(axis, 0) for axis in range(len(a.shape))]
-            self.put(into, into.place(index), self.read(a, index))
+            entry = [dict(zip(axes, counters)).get(axis, 0) for axis in range(len(a.shape))]
+            self.put(into, into.place(entry), self.read(a, entry))
         return target
 
     def addressable(self, a: Value) -> Value:
