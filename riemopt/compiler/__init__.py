@@ -17,7 +17,14 @@ from .runtime.halting import Halt
 from .runtime.interpreter import run_graph
 from .runtime.jit import call_jit, jit, run_as_kernel
 from .runtime.packing import Arguments, Opaque, Table, unpacked
-from .runtime.policy import Workload, compiles, compiling, note_uncompiled, wanted
+from .runtime.policy import (
+    Workload,
+    compiles,
+    compiles_in_parts,
+    compiling,
+    note_uncompiled,
+    wanted,
+)
 from .tracing import composites, einsum, indexing  # they fill the table of NumPy's functions
 from .tracing.captures import same_values
 from .tracing.control import (

@@ -7,7 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._core.arrays import Array, device_of, epsilon, real_dtype, working_on
-from ..compiler import Unsupported, Workload, compiles, compiling, kernel_backend, note_uncompiled
+from ..compiler import (
+    Unsupported,
+    Workload,
+    compiles,
+    compiles_in_parts,
+    compiling,
+    kernel_backend,
+    note_uncompiled,
+)
 from ..result import Evaluations, Execution, Result
 from ..solvers import Solver
 from ..solvers.loop.state import Limits
@@ -76,7 +84,9 @@ def run(
     began = time.perf_counter()
     with working_on(device), compiling(kernels, bar.compiling):
         whole_kernel = kernels and job.caller is None and options.compile
-        rounds = Run(job, options.solver, options.history, whole_kernel)
+        size = point_bytes(job.objective.manifold, job.x0.dtype)
+        parts = bool(options.choice) or compiles_in_parts(device, size)
+        rounds = Run(job, options.solver, options.history, whole_kernel, parts)
         try:
             rounds.finish(_limits(job.x0, options), watch, bar)
         except KeyboardInterrupt as stop:

@@ -1,5 +1,6 @@
 """Runs a job some iterations at a time, chunk by chunk, on the members that are still live."""
 
+import contextlib
 import functools
 import math
 from typing import Any
@@ -52,8 +53,14 @@ _LIVE, _OFF = 2**32, 2**33
 class Run:
     """The state of all members, and the history if it is kept."""
 
-    def __init__(self, job: Job, solver: Solver, history: bool, whole_kernel: bool | None) -> None:
-        """`whole_kernel`: True insists on one kernel, None tries for one, False does not."""
+    def __init__(
+        self, job: Job, solver: Solver, history: bool, whole_kernel: bool | None, parts: bool
+    ) -> None:
+        """`whole_kernel`: True insists on one kernel, None tries for one, False does not.
+
+        `parts`: whether there may be smaller kernels where there is no whole one.
+        """
+        self._parts = parts
         self.job, self.solver, self.whole_kernel = job, solver, whole_kernel
         self.members, self.device = count_of(job.x0), device_of(job.x0)
         self._xp, objective = namespace(self.device), job.objective
@@ -177,7 +184,7 @@ class Run:
             as_refined(owned, self.solver, self._refinement),
             (self.job.objective, self._log(limits)),
         )
-        with Halt(watch.is_late) as halt:
+        with Halt(watch.is_late) as halt, self._compiling():
             for start in range(0, len(members), size):
                 if watch.is_late():
                     break
@@ -202,10 +209,14 @@ class Run:
                     raise ValueError(f"compile is True, but there is no kernel: {reason}") from None
                 self.whole_kernel = False
         if advanced is None:
-            advanced = _advance_from(
-                self._widened(unpacked(state), count_of(x)), x, self.solver, *rest
-            )
+            state = self._widened(unpacked(state), count_of(x))
+            with self._compiling():
+                advanced = _advance_from(state, x, self.solver, *rest)
         return advanced[0], advanced[1].max()
+
+    def _compiling(self) -> contextlib.AbstractContextManager:
+        is_plain = self.whole_kernel is False and not self._parts
+        return compiling(False) if is_plain else contextlib.nullcontext()
 
     def _owned_state(self) -> State:
         """The state of all members, in arrays that can be written to."""

@@ -17,6 +17,9 @@ LARGE_BATCH = 256
 _LARGE_BYTES, _MEDIUM_BYTES = 2**24, 2**19
 """On the CPU, of the values that a job goes through. A medium one is compiled if it comes again."""
 
+_LARGEST_POINT_IN_PARTS = 2**13
+"""On the CPU, moving more bytes in and out of a kernel for each step costs more than it saves."""
+
 _PATIENCE_CALLS, _PATIENCE_SECONDS, _CPU_PATIENCE_SECONDS = 15, 5.0, 1.0
 """What small calls of one kind may use up: maps on a GPU by their number, and others by time."""
 
@@ -72,6 +75,11 @@ def compiles(job: Workload, choice: Any = ...) -> bool:
         return choice and job.members > 0
     is_large = job.size >= _LARGE_BYTES if job.device == CPU else job.members >= LARGE_BATCH
     return is_large or _spent.get(hash(job.kind), 0) > 1
+
+
+def compiles_in_parts(device: int, point_bytes: int) -> bool:
+    """Whether the steps of a solve that cannot be one kernel are worth kernels of their own."""
+    return device != CPU or point_bytes <= _LARGEST_POINT_IN_PARTS
 
 
 def note_uncompiled(job: Workload, seconds: float | None = None) -> None:

@@ -58,7 +58,7 @@ class LLVMBackend(NumPyBackend):
             or max(a.nbytes for a in nodes) > _LARGEST_BYTES
         ):
             raise Unsupported("a member is so large that NumPy is as fast")
-        dense = any(min(s[-3:]) >= 16 for s in sides)
+        dense = any(min(s[-3:]) >= 8 and math.prod(s[-3:]) > 1000 for s in sides)  # fills tiles
         return _Launcher(
             self, with_invariants_hoisted(in_real_arithmetic(graph, math.inf)), signature, dense
         ).launch

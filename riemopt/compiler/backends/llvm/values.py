@@ -110,7 +110,11 @@ class Memory(Function):
         )
 
     def usual_strides(self, shape: Shape) -> Shape:
-        return packed_strides(shape, self.row_axis(shape) if self.lanes == 1 else None)
+        """With vectors along an axis, that should be the one that is far longer than the rest."""
+        axis, longest = self.row_axis(shape), max(shape, default=1)
+        if axis is None and longest > SMALL and 4 * math.prod(shape) <= longest**2:
+            axis = shape.index(longest)
+        return packed_strides(shape, axis if self.lanes == 1 else None)
 
     def allocated(self, shape: Shape, dtype: np.dtype, lanes: int, strides: Any = None) -> Value:
         """Its part of the work space is free again once Python has dropped all views of it."""
