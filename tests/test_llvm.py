@@ -213,7 +213,7 @@ def test_max_time_is_heard_within_a_kernel():
 
 @pytest.mark.skipif(os.name != "posix", reason="needs signals")
 def test_ctrl_c_is_heard_within_a_kernel_and_keeps_its_progress():
-    endless(3, max_iterations=1)
+    endless(3, max_iterations=0)
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     signal.alarm(1)
     began = time.perf_counter()

@@ -1,5 +1,6 @@
 """Between users' arrays and a manifold's formulas: checks, batch axes, devices and random draws."""
 
+import contextlib
 import functools
 import math
 from typing import Any
@@ -20,7 +21,7 @@ from ..._core.arrays import (
     working_on,
 )
 from ..._core.trees import Tree, leaves, map_arrays, map_leaves
-from ...compiler import Tracer, jit, launch_cache, run_on_cpu
+from ...compiler import Tracer, Workload, compiles, compiling, jit, launch_cache, run_on_cpu
 from . import traced
 
 
@@ -83,14 +84,23 @@ def random_point(manifold: Any, batch: Any, rng: Any, dtype: Any, device: str) -
             f"dtype is {dtype}; expected {manifold.field} single or double precision for {manifold}"
         )
     noise = gaussian(manifold._point_specs, axes, dtype, parse_device(device), rng)
-    return call(manifold, "_uniform_point", "x", noise)
+    with _reproducibly(noise):
+        return call(manifold, "_uniform_point", "x", noise)
 
 
 def random_tangent(manifold: Any, x: Any, rng: Any) -> Tree:
     x = specs.checked(manifold, manifold._point_specs, "x", x)
     batch = np.broadcast_shapes(*specs.batch_shapes(manifold._point_specs, x))
     noise = gaussian(manifold._tangent_specs, batch, specs.finest(x), device_of(x), rng)
-    return call(manifold, "_unit_tangent", "x v", x, noise)
+    with _reproducibly(noise):
+        return call(manifold, "_unit_tangent", "x v", x, noise)
+
+
+def _reproducibly(noise: Tree) -> contextlib.AbstractContextManager:
+    """A seed gives the same bits on every call, so on the CPU size alone decides on a kernel."""
+    if device_of(noise) != CPU:
+        return contextlib.nullcontext()
+    return compiling(compiles(Workload(CPU, 1, sum(a.nbytes for a in leaves(noise)))))
 
 
 def gaussian(form: Tree, batch: Shape, dtype: np.dtype, device: int, rng: Any) -> Tree:
