@@ -203,6 +203,24 @@ def test_chunks_on_threads_give_the_answers_of_one_and_raise_their_errors(rng, m
             chunks.in_chunks(lambda part: part + 1 / int(part[0, 0] != a[5, 0]), (a,), 1)
 
 
+def test_an_uncompiled_solve_on_threads_gives_the_answers_of_one(rng, tune, monkeypatch):
+    (a, b, x0, _), counts, on_threads = planted_fit(rng, 40, 5, 2), [], threads.on_threads
+    tune(chunk_bytes=4000)
+    with threadpoolctl.threadpool_limits(1):
+        alone = ro.minimize(fit(a, b), x0, compile=False)
+    monkeypatch.setattr(threads, "_THREADS_FROM_SECONDS", 0)
+    monkeypatch.setattr(threads, "usable_cores", lambda: 3)
+    monkeypatch.setattr(
+        threads, "on_threads", lambda *given: counts.append(given[1]) or on_threads(*given)
+    )
+    with threadpoolctl.threadpool_limits(3):
+        assert_same(ro.minimize(fit(a, b), x0, compile=False), alone)
+        assert max(counts) == 3
+        counts.clear()
+        ro.minimize(fit(a, b, batched=True), x0, compile=False)
+    assert max(counts, default=1) == 1
+
+
 @pytest.mark.parametrize("sizes", [(30,), (7, 0, 1, 22), (10, 10, 10)])
 def test_dask_chunks_change_no_answer(sizes, rng, shrink, device):
     a, b, x0, _ = planted_fit(rng, 30, 4, 2)
