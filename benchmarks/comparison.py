@@ -150,6 +150,8 @@ class Comparison:
         """The time for this many members, scaled to the whole batch."""
         sets = [list(map(entry.convert, arrays)) for arrays in inputs(members)]
         error = self._error(wait(entry.function(*sets[0]), self.device), members)
+        if self.device == "cpu" and entry.name == "riemopt":  # a second call may compile
+            entry.function(*sets[0])
         seconds = seconds_per_call(entry.function, sets, self.device, 0.01, give_up)
         name = entry.name + f" (from {members})" * (members < self.call.members)
         return Timing(1000 * seconds * self.call.members / members, error, name)
