@@ -1,10 +1,8 @@
-"""A stand-in for a GPU: runs generated kernels on NumPy arrays, in Triton's interpreter."""
+"""Runs a kernel of tiles on NumPy arrays, in Triton's interpreter."""
 
 import numpy as np
 
-from riemopt.compiler.backends.numpy import NumPyBackend
 from riemopt.compiler.backends.triton import build_process
-from riemopt.compiler.backends.triton.backend import TritonBackend
 
 NUMPY_NAMES = {"pow": "power", "atan2": "arctan2"}
 NUMPY_NAMES.update({f"a{f}": f"arc{f}" for f in ("sin", "cos", "tan", "sinh", "cosh", "tanh")})
@@ -31,30 +29,23 @@ def tensor(data, dtype, shape=()):
     )
 
 
-class InterpretedBackend(TritonBackend):
-    address, view = NumPyBackend.address, NumPyBackend.view
+def interpreted(source):
+    import triton
+    import triton.language as tl
+    from triton.runtime.interpreter import _get_np_dtype
 
-    def allocate(self, size):
-        memory = NumPyBackend.allocate(self, size)
-        memory.data[:] = 255  # NaN, wherever a kernel forgets to store
-        return memory
+    function = build_process.define(source.text)
+    function.__globals__["libdevice"] = Libdevice()
+    kernel = triton.jit(function)
 
-    def build(self, source):
-        import triton
-        import triton.language as tl
-        from triton.runtime.interpreter import _get_np_dtype
+    def start(programs, parameters):
+        typed = []
+        for i, (name, kind) in enumerate(source.types.items()):
+            dtype = tl.str_to_ty(kind, None)
+            word = np.frombuffer(parameters, _get_np_dtype(dtype), 1, 8 * i).copy()
+            assert name not in source.aligned or word % 16 == 0
+            typed.append(tensor(word, dtype))
+        with np.errstate(all="ignore"):
+            kernel[(programs,)](*typed)
 
-        function = build_process.define(source.text)
-        function.__globals__["libdevice"] = Libdevice()
-        kernel = triton.jit(function)
-
-        def launch(programs, *words):
-            typed = []
-            for (name, kind), word in zip(source.types.items(), words, strict=True):
-                assert name not in source.aligned or word % 16 == 0
-                dtype = tl.str_to_ty(kind, None)
-                typed.append(tensor(np.array([word], _get_np_dtype(dtype)), dtype))
-            with np.errstate(all="ignore"):
-                kernel[(programs,)](*typed)
-
-        return launch
+    return start

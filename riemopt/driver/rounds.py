@@ -23,7 +23,6 @@ from ..compiler import (
     Arguments,
     Halt,
     Table,
-    Tracer,
     Unsupported,
     array_backend,
     call_jit,
@@ -301,19 +300,13 @@ def _advance_from(
     state: State, x: Array, solver: Solver, objective: Objective, limits: Limits, log: Log
 ) -> tuple[State, Array]:
     """With x apart from the state, the first round takes a blank state that is packed already."""
-    state = _vetted(advance(_with_x(state, x), solver, _prepared(objective, x), limits, log))
+    state = _vetted(advance(_with_x(state, x), solver, objective.prepared(x), limits, log))
     flags = np.where(state.status == OFF_MANIFOLD, _OFF, np.where(state.status < 0, _LIVE, 0))
     return state, flags + state.iterations
 
 
 def _refine_from(state: State, limits: Limits, objective: Objective, log: Log) -> State:
-    return _vetted(refine(state, _prepared(objective, state.point.x), limits, log))
-
-
-def _prepared(objective: Objective, x: Array) -> Objective:
-    if isinstance(leaves(x)[0], Tracer):
-        objective = objective._replace(manifold=objective.manifold._for_one_kernel())
-    return objective.prepared(x)
+    return _vetted(refine(state, objective.prepared(state.point.x), limits, log))
 
 
 def _vetted(state: State) -> State:

@@ -16,8 +16,6 @@ from .machinery.base import Manifold, Mirror
 from .machinery.batching import run_formula
 from .machinery.hooks import HOOKS, Wrapper
 
-_MOST_LOOPED = 32  # each pass reads all copies
-
 _JOINS: dict[str, Callable[[Array], Array]] = {
     "parts": lambda a: a,
     "sum": lambda a: a.sum(-1),
@@ -78,17 +76,11 @@ class Power(Wrapper):
         own = self.manifold._mirrors
         return [m._replace(copy=(i, *m.copy)) for m in own for i in range(self.count)]
 
-    def _for_one_kernel(self) -> Manifold:
-        inner = self.manifold._for_one_kernel()
-        return _LoopedPower(inner, self.count) if self.count <= _MOST_LOOPED else self
-
     def _each(self, name: str, *trees: Tree) -> Tree:
         arrays = leaves(trees)
         if isinstance(arrays[0], Tracer):
-            if (family := choose(arrays[0], "symbolic", "indexing", "masks")) == "indexing":
+            if choose(arrays[0], "symbolic", "products") == "products":
                 return for_each_entry(getattr(self.manifold, name), *trees)
-            if family == "masks":
-                arrays[0].trace.refuse("the copies of a Power are a batch of their own")
             formula = getattr(self.manifold, name)
             ranks = [a.ndim - 1 for a in arrays]
             return over_stacks(lambda *parts: formula(*rebuilt(trees, parts)), ranks, *arrays)
@@ -106,8 +98,3 @@ class Power(Wrapper):
             return getattr(Manifold, name)(self, *trees)
         values = self._each(name, *trees)
         return values if type(values) is float else _JOINS[HOOKS[name].join](values)
-
-
-class _LoopedPower(Power):
-    def _each(self, name: str, *trees: Tree) -> Tree:
-        return for_each_entry(getattr(self.manifold, name), *trees)

@@ -89,10 +89,6 @@ class Product(Wrapper):
             before += len(leaves(factor._point_specs))
         return mirrors
 
-    def _for_one_kernel(self) -> Manifold:
-        factors = tuple(factor._for_one_kernel() for factor in self.factors)
-        return self if factors == self.factors else Product(*factors)
-
     def _forward(self, name: str, *trees: Tree) -> Tree:
         hook = HOOKS[name]
         run = run_formula if hook.iterates else lambda m, name, *own: getattr(m, name)(*own)

@@ -2,13 +2,14 @@
 
 import abc
 import math
+import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..._core.arrays import Array, Shape
-from ..ir.graph import Graph, Node
+from ..ir.graph import Graph
 
 Launch = Callable[[list, list[int], int], None]
 """Runs a kernel on its arguments' words, its results' addresses and a number of members."""
@@ -37,10 +38,6 @@ class Backend(abc.ABC):
     def compile(self, graph: Graph, signature: Sequence[tuple]) -> Launch:
         """A kernel whose arguments have this `(kind, shape, dtype)`. Raises `Unsupported`."""
 
-    def has_scalar_registers(self, nodes: Sequence[Node]) -> bool:
-        """Whether such a graph would keep each entry of its arrays in a variable of its own."""
-        return False
-
     @abc.abstractmethod
     def address(self, a: Array) -> int: ...
 
@@ -56,3 +53,25 @@ class Backend(abc.ABC):
 def loads_wide(shape: Shape, dtype: np.dtype) -> bool:
     """Whether kernels take such an array 16 bytes at a time, for which it must be aligned."""
     return math.prod(shape) * dtype.itemsize % 16 == 0
+
+
+def product_sides(graph: Graph) -> list[Shape]:
+    """For each matrix product, the shape of its result and then its inner side."""
+    products = ((g, a) for g in graph.graphs() for a in g.nodes if a.op == "matmul")
+    return [(*a.shape, g.nodes[a.args[0]].shape[-1]) for g, a in products]
+
+
+def check_size(graph: Graph, most_bytes: int, most_multiplications: int) -> None:
+    """Raises `Unsupported` if a member has a larger array or product than these, or an empty one."""
+    nodes = graph.walk()
+    if not nodes or any(0 in node.shape for node in nodes):
+        raise Unsupported("it has empty arrays")
+    products = (math.prod(sides[-3:]) > most_multiplications for sides in product_sides(graph))
+    if any(products) or max(a.nbytes for a in nodes) > most_bytes:
+        raise Unsupported("a member is so large that library calls are as fast")
+
+
+def summary(error: BaseException) -> str:
+    """An error in one short line."""
+    first_line = str(error).strip().partition("\n")[0]
+    return textwrap.shorten(f"{type(error).__name__}: {first_line}", 160)

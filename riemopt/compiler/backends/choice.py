@@ -6,9 +6,8 @@ import importlib.util
 from ..._core.arrays import CPU, Array, Traced, device_of
 from .base import Backend, Unsupported
 from .numpy import CuPyBackend, NumPyBackend
-from .triton import backend as triton
 
-_OF_USERS_CODE = ("symbolic", "masks", "products", "elimination")
+_OF_USERS_CODE = ("symbolic", "products", "elimination")
 
 
 @functools.cache
@@ -25,21 +24,23 @@ def kernel_backend(device: int) -> Backend:
 
 @functools.cache
 def _found(device: int) -> Backend | str:
-    if device != CPU:
-        return triton.obstacle(device) or triton.TritonBackend(device)
     if not importlib.util.find_spec("llvmlite"):  # it has no wheel for some platforms
         return "llvmlite is not installed"
-    from .llvm.backend import LLVMBackend
+    if device == CPU:
+        from .llvm.cpu.backend import LLVMBackend
 
-    return LLVMBackend(device)
+        return LLVMBackend(device)
+    from .cuda import CudaBackend
+
+    backend = CudaBackend(device)
+    return backend if backend.chip.capability >= 70 else "the GPU's compute capability is below 7.0"
 
 
 def choose(a: Array, *offered: str) -> str:
     """Of these families of algorithms, the best for the back end that works on `a`.
 
     "lapack" is LAPACK on the host, and "library" any call that NumPy and CuPy have. "products" is
-    an iteration of matrix products, "elimination" goes pivot by pivot, "indexing" reads an
-    entry at a computed index, and "masks" compares with every index instead. "symbolic" has
+    an iteration of matrix products, and "elimination" goes pivot by pivot. "symbolic" has
     no loop or branch, and so can be differentiated.
     """
     backend = a.trace.backend if isinstance(a, Traced) else array_backend(device_of(a))

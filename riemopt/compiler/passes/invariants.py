@@ -1,6 +1,8 @@
 """Moves the work that a loop does not change out of it, such as what depends on x alone out of the
 loop of Hessian products."""
 
+from collections.abc import Container
+
 from ..ir.graph import INPUTS, Graph, Node, writes
 from ..tracing.tracer import Trace
 
@@ -13,16 +15,18 @@ def with_invariants_hoisted(graph: Graph) -> Graph:
         node = node._replace(args=tuple(moved[i] for i in node.args))
         if node.op in ("loop", "branch", "each"):
             node = node._replace(attr=(with_invariants_hoisted(node.attr[0]), *node.attr[1:]))
-        moved.append(
-            trace.add(*(_hoisted(trace, node) if node.op in ("loop", "each") else node)).position
-        )
+            node = _hoisted(trace, node)
+        moved.append(trace.add(*node).position)
     return Graph(trace.nodes, []).pruned([moved[i] for i in graph.outputs])
 
 
 def _hoisted(trace: Trace, block: Node) -> Node:
-    body, first = block.attr[0], int(block.op == "loop")  # a loop's first operand is its condition
+    body, first = block.attr[0], int(block.op != "each")  # the others begin with a condition
     given, nodes = block.args[first:], body.nodes
-    if block.op == "loop":
+    movable: Container[int] = range(len(nodes))
+    if block.op == "branch":  # which may not run, so only cheap work leaves it
+        changing, movable = set(), _for_links(body)
+    elif block.op == "loop":
         ends = enumerate(nodes[i] for i in body.outputs[:-1])
         changing = {i for i, end in ends if end.op not in INPUTS or end.attr != i}
     else:
@@ -31,7 +35,11 @@ def _hoisted(trace: Trace, block: Node) -> Node:
     for p, node in enumerate(nodes):
         if node.op in INPUTS:
             outside.update({} if node.attr in changing else {p: given[node.attr]})
-        elif all(i in outside for i in node.args) and not writes(node) and node.op != "unless_late":
+        elif (
+            p in movable
+            and all(i in outside for i in node.args)
+            and not (writes(node) or node.op == "unless_late")
+        ):
             outside[p] = trace.add(
                 *node._replace(args=tuple(outside[i] for i in node.args))
             ).position
@@ -51,3 +59,12 @@ def _hoisted(trace: Trace, block: Node) -> Node:
     return block._replace(
         args=(*block.args[:first], *kept, *(outside[p] for p in passed)), attr=attr
     )
+
+
+def _for_links(body: Graph) -> set[int]:
+    """The `links` of indices, and the work on integers that those take."""
+    found: set[int] = set()
+    for p, node in reversed(list(enumerate(body.nodes))):
+        if node.op == "links" or p in found:
+            found |= {p, *(i for i in node.args if body.nodes[i].dtype.kind in "biu")}
+    return found

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._core.arrays import Array, device_of, is_dense, namespace, to_device
-from ..backends.choice import array_backend, choose
+from ..backends.choice import array_backend
 from ..ir.elementwise import ELEMENTWISE
 from ..ir.graph import INPUTS, Graph, Node, stored_array
 from ..ir.operations import OPERATIONS
@@ -143,10 +143,8 @@ def replay(graph: Graph, arguments: Sequence[Any], trace: Trace) -> tuple[Tracer
             value = arguments[node.attr]
         elif trace.symbolic or node.op not in ("call", "map", "result"):
             value = trace.add(*node._replace(args=tuple(a.position for a in operands)))
-        elif node.op == "map" and choose(operands[0], "indexing", "masks") == "indexing":
-            value = for_each_entry(functools.partial(_replay_entry, node.attr), *operands)
         elif node.op == "map":
-            trace.refuse("it applies a matrix function or a manifold's method to a stack")
+            value = for_each_entry(functools.partial(_replay_entry, node.attr), *operands)
         else:
             value = node.attr.run(operands) if node.op == "call" else operands[0][node.attr]
         values.append(value)

@@ -20,11 +20,10 @@ from ..._core.trees import (
     map_arrays,
     put,
     select,
-    spread,
     take,
     unflatten,
 )
-from ..backends.choice import array_backend, choose
+from ..backends.choice import array_backend
 from ..ir.graph import Graph, Node
 from ..runtime import halting
 from ..runtime.jit import call_jit, packed, trace_function
@@ -153,18 +152,10 @@ def _counted_pass(counted: tuple, body: Callable, fixed: tuple) -> tuple:
 
 
 def for_each_entry(function: Callable[..., Tree], *stacks: Tree) -> Tree:
-    """`function` of each entry along the first axis of tracers, stacked. It is traced once."""
-    if choose(leaves(stacks)[0], "indexing", "masks") == "indexing":
-        return _each(function, stacks)
-    count, like = count_of(stacks), function(*map_arrays(lambda a: a[0], stacks))
-    if not any(isinstance(a, Tracer) for a in leaves(like)):
-        return like
-    blank = map_arrays(lambda a: np.broadcast_to(np.zeros_like(a), (count, *a.shape)), like)
-    return for_loop(count, _with_entry, blank, function, stacks)
+    """`function` of each entry along the first axis of tracers, stacked. It is traced once.
 
-
-def _each(function: Callable[..., Tree], stacks: tuple) -> Tree:
-    """A stack whose entries are all the same is passed as one, so its work can be hoisted."""
+    A stack whose entries are all the same is passed as one, so its work can be hoisted.
+    """
     graph, skeleton = trace_function(function, map_arrays(lambda a: a[0], stacks))
     arrays, count = leaves(stacks), count_of(stacks)
     stacked = tuple(a.node.op != "broadcast" or len(a.operands[0]) > 1 for a in arrays)
@@ -174,12 +165,6 @@ def _each(function: Callable[..., Tree], stacks: tuple) -> Tree:
     return unflatten(
         skeleton, (trace.add("result", (block,), i, (count, *a.shape), a.dtype) for i, a in ends)
     )[0]
-
-
-def _with_entry(results: Tree, j: Tracer, function: Callable[..., Tree], stacks: tuple) -> Tree:
-    here = j.trace.lift(np.arange(count_of(stacks), dtype=np.int32)) == j
-    entry = function(*map_arrays(lambda a: np.where(spread(here, a), a, 0).sum(0), stacks))
-    return map_arrays(lambda old, new: np.where(spread(here, old), new, old), results, entry)
 
 
 def when(condition: Array, function: Callable[..., Tree], state: Tree, *fixed: Tree) -> Tree:

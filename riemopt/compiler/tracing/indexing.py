@@ -6,33 +6,21 @@ from typing import Any
 import numpy as np
 
 from ..._core.arrays import Array, real_dtype, to_host
-from ..backends.choice import choose
 from ..ir.operations import add_rows, take_rows
 from .primitives import primitive
 from .tracer import FUNCTIONS, Tracer, cast, elementwise, reshaped
 
 
-def _hits(index: Tracer, length: int, rank: int) -> Tracer:
-    """Of shape (len(index), length, 1, ...): where each index points."""
-    places = np.arange(length, dtype=np.int32)
-    hits = cast(index, places.dtype)[:, None] == index.trace.lift(places)
-    return reshaped(hits, hits.shape + (1,) * (rank - 1))
-
-
 @primitive(lambda a, index: [(index.shape + a.shape[1:], a.dtype)])
 def take(a: Array, index: Array) -> Array:
     """`a[index]` for each member, with a row of indices that are in range."""
-    if (family := choose(a, "library", "indexing", "masks")) == "masks":
-        return cast(np.where(_hits(index, len(a), a.ndim), a, 0).sum(1), a.dtype)
-    return a.trace.record("take", [a, index]) if family == "indexing" else take_rows(a, index)
+    return a.trace.record("take", [a, index]) if isinstance(a, Tracer) else take_rows(a, index)
 
 
 @primitive(lambda values, index, length: [((length, *values.shape[1:]), values.dtype)])
 def add_at(values: Array, index: Array, length: int) -> Array:
     """Zeros with `length` rows, to which row i of the values is added at row `index[i]`."""
-    if (family := choose(values, "library", "indexing", "masks")) == "masks":
-        return np.where(_hits(index, length, values.ndim), values[:, None], 0).sum(0)
-    if family == "indexing":
+    if isinstance(values, Tracer):
         return values.trace.record("add_at", [values, index], length)
     return add_rows(values, index, length)
 

@@ -22,7 +22,7 @@ from ..basics import (
 from ..functions.series import is_single
 from . import jacobi
 from .eigen_refinement import in_single_precision, mirrored, refined
-from .libraries import guarded, prefers_library
+from .libraries import LARGEST_BY_JACOBI, guarded, prefers_library
 
 _LARGEST_REFINED = 64
 
@@ -47,7 +47,7 @@ def eigh_of_lower(a: Array) -> tuple[Array, Array]:
 @jit
 def _decomposed(h: Array, with_vectors: bool) -> tuple:
     if choose(h, "library", "elimination") == "elimination":
-        if len(h) > (most := jacobi.most_rows(h)):
+        if len(h) > (most := LARGEST_BY_JACOBI if h.dtype.kind == "f" else 4):
             h.trace.refuse(f"it needs the eigenvalues of a matrix of over {most} rows")
         return jacobi.jacobi(h)[: 1 + with_vectors]
     if is_single(h) or h.shape[-1] > _LARGEST_REFINED or prefers_library(h, math.inf):

@@ -33,17 +33,13 @@ def row_numbers(a: Array) -> Array:
 def row_at(a: Array, j: Any) -> Array:
     if isinstance(j, int):
         return a[..., j : j + 1, :]
-    if a.size > _UNROLLED**2 and choose(a, "indexing", "masks") == "indexing":
+    if a.size > _UNROLLED**2:
         return take(a, j.reshape(1))
     return np.where(row_numbers(a) == j, a, 0).sum(-2, keepdims=True)
 
 
 def column_at(a: Array, j: Any) -> Array:
-    if isinstance(j, int):
-        return a[..., j : j + 1]
-    if choose(a, "indexing", "masks") == "indexing":
-        return row_at(a.mT, j).mT
-    return np.where(row_numbers(a.mT).mT == j, a, 0).sum(-1, keepdims=True)
+    return a[..., j : j + 1] if isinstance(j, int) else row_at(a.mT, j).mT
 
 
 def upper_half(a: Array) -> Array:

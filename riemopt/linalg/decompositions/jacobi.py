@@ -7,18 +7,8 @@ import numpy as np
 from ..._core.arrays import Array, epsilon
 from ...compiler import Tracer, while_loop
 from ..basics import safe_size
-from .libraries import LARGEST_BY_JACOBI
 
 _MOST_SWEEPS = 12
-
-
-def most_rows(h: Tracer) -> int:
-    """More where each thread has a member. In a block, all threads repeat the same turns."""
-    return (
-        LARGEST_BY_JACOBI
-        if h.dtype.kind == "f" and h.trace.backend.has_scalar_registers(h.trace.nodes)
-        else 4
-    )
 
 
 def jacobi(h: Tracer) -> tuple[Array, Array]:

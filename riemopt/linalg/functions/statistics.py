@@ -5,14 +5,13 @@ import numpy as np
 from ..._core.arrays import Array, epsilon, tiny
 from ...compiler import choose, jit, primitive, when
 from ..basics import column_sizes, diagonal, gram, largest
-from ..decompositions.elimination import row_numbers
 
 
 def _centred(a: Array) -> Array:
     """Taking away the first sample is exact where the mean is large, and leaves a constant column
     exactly 0."""
-    if choose(a, "library", "masks") == "masks":  # a long array in a kernel has no slices
-        shifted = a - np.where(row_numbers(a) == 0, a, 0).sum(0)
+    if choose(a, "library", "products") == "products":
+        shifted = a - a[0]
         return shifted - shifted.mean(0)
     shifted = a - a[:, :1]
     shifted -= np.full_like(a[0, :, :1].T, 1 / a.shape[1], order="C") @ shifted

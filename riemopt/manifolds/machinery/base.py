@@ -138,10 +138,6 @@ class Manifold(abc.ABC):
     def _ambient_specs(self) -> Tree:
         return self._point_specs
 
-    def _for_one_kernel(self) -> "Manifold":
-        """The same manifold, with the formulas that suit a solve that is a single kernel."""
-        return self
-
     # Formulas
 
     @property

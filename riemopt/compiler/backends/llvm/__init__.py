@@ -1,1 +1,1 @@
-"""CPU kernels: a graph as plain loops in LLVM IR, built by llvmlite."""
+"""Kernels of plain loops in LLVM IR, built by llvmlite, for the CPU and for GPUs."""

@@ -1,7 +1,7 @@
 """`exp`, `log` and their relatives on vectors, to within a few roundings.
 
 Each reduces its argument by Cody and Waite's method and sums a Taylor series (Muller, Elementary
-Functions, 2016, chapter 11). Only `power`, and the sine of a huge angle, call the C library.
+Functions, 2016, chapter 11). None calls a library, so a GPU runs the same code.
 """
 
 import functools
@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from .instructions import Function, Register, constant, type_name
+from .huge_angles import reduced_huge
+from .instructions import Function, Register, constant
 
 _LOG_2 = Fraction("0.69314718055994530941723212145817656807550013436")
 _HALF_PI = Fraction("1.5707963267948966192313216916397514420985846996875529")
@@ -56,7 +57,9 @@ def _do(op: str, *operands: Any) -> Any:
     return _Number(code, code.apply(op, *(getattr(a, "register", a) for a in operands)))
 
 
-_where, _sqrt, _with_sign = (functools.partial(_do, op) for op in ("where", "sqrt", "copysign"))
+_where, _sqrt, _with_sign, _fma = (
+    functools.partial(_do, op) for op in ("where", "sqrt", "copysign", "fma")
+)
 
 
 def _polynomial(x: Any, coefficients: Sequence[float]) -> Any:
@@ -111,14 +114,20 @@ def _expm1(x: Any) -> Any:
     return _where(x > 40, _exp(x), q * (s * t) + (s * t - 1))
 
 
-def _log(x: Any) -> Any:
-    """With x = 2ᵉ (1 + f) and s = f / (2 + f), log(1 + f) is 2 artanh(s)."""
+def _mantissa(x: Any) -> tuple[Any, Any]:
+    """e and f with x = 2ᵉ (1 + f), and 1 + f within a factor √2 of 1."""
     info, small = np.finfo(x.dtype), x < float(np.finfo(x.dtype).tiny)
     bits = _where(small, x * 2.0**54, x).reinterpreted()
     exponent = (bits - _bits_of(0.5**0.5, x.dtype)) >> info.nmant
     f = (bits - (exponent << info.nmant)).reinterpreted() - 1
-    e, s = exponent.astype(np.int32).astype(x.dtype), f / (2 + f)
-    e, (high, low) = _where(small, e - 54, e), _parts(_LOG_2, 15, 2)
+    e = exponent.astype(np.int32).astype(x.dtype)
+    return _where(small, e - 54, e), f
+
+
+def _log(x: Any) -> Any:
+    """With s = f / (2 + f), log(1 + f) is 2 artanh(s)."""
+    e, f = _mantissa(x)
+    s, (high, low) = f / (2 + f), _parts(_LOG_2, 15, 2)
     series = s * s * _polynomial(s * s, [2 / (2 * j + 3) for j in range(4 if x.is_single else 10)])
     y = _where(x < math.inf, e * high + (f - (s * (f - series) - e * low)), x)
     return _where(x < 0, math.nan, _where(x == 0, -math.inf, y))
@@ -132,34 +141,53 @@ def _log1p(x: Any) -> Any:
 
 def _sine(x: Any, quarters: int) -> Any:
     """sin(x + quarters π / 2). Single precision has too few digits to reduce the angle in."""
-    r, k = _reduced(x.astype(_DOUBLE), _HALF_PI, 3)
+    angle, code = x.astype(_DOUBLE), x.code
+    reduced = [code.variable(a.register) for a in _reduced(angle, _HALF_PI, 3)]
+    with code.if_any((huge := abs(angle) > _LARGEST_REDUCED_ANGLE).register):
+        for variable, exact in zip(reduced, reduced_huge(code, angle.register)):
+            code.set(variable, code.apply("where", huge.register, exact, code.get(variable)))
+    r, k = (_Number(code, code.get(variable)) for variable in reduced)
     r, k, terms = r.astype(x.dtype), k + quarters, range(1, 6 if x.is_single else 9)
     cos, sin = (
         r * r * _polynomial(r * r, [(-1) ** j / math.factorial(2 * j + odd) for j in terms])
         for odd in (0, 1)
     )
     y = _where((k & 1) == 0, r + r * sin, 1 + cos)
-    y, code = _where((k & 2) == 0, y, 0 - y), x.code
-    result = code.variable(y.register)
-    with code.if_any((abs(x) > _LARGEST_REDUCED_ANGLE).register):
-        code.set(result, _from_c("cos" if quarters else "sin", x).register)
-    return _Number(code, code.get(result))
+    return _where((k & 2) == 0, y, 0 - y)
 
 
-def _from_c(name: str, *operands: Any) -> Any:
-    """A call of the C library for each lane."""
-    code, (_, dtype, width) = operands[0].code, operands[0].register
-    function, result = f"{type_name(dtype)} @{name}{'f' * (dtype.itemsize == 4)}", "poison"
-    code.module[function] = f"declare {function}({', '.join([type_name(dtype)] * len(operands))})"
-    for i in range(width):
-        value = code.let(
-            f"call {function}({', '.join(str(code.lane(a.register, i)) for a in operands)})"
-        )
-        into = (
-            f"insertelement {type_name(dtype, width)} {result}, {Register(value, dtype)}, i64 {i}"
-        )
-        result = code.let(into) if width > 1 else value
-    return _Number(code, Register(result, dtype, width))
+def _power(x: Any, y: Any) -> Any:
+    """exp(y log |x|), with the logarithm in twice the precision, and C's rules for signs."""
+    base, exponent = abs(x).astype(_DOUBLE), y.astype(_DOUBLE)
+    size = _exp(exponent * (rough := _log(base)))
+    if not x.is_single:
+        high, low = _long_log(base)
+        product = _fma(exponent, high, 0)
+        rest = _fma(exponent, low, _fma(exponent, high, 0 - product))
+        q, s, t = _exponential(product)
+        size = _where(abs(exponent * rough) < 750, _fma(_fma(rest, 1 + q, q), s, s) * t, size)
+    size = _where((base == 1) & (y == y) | (x == 1) | (y == 0), 1, size.astype(x.dtype))
+    is_whole = _do("floor", y) == y
+    signed = _where(_do("floor", 0.5 * y) == 0.5 * y, size, _with_sign(size, x))
+    return _where(is_whole, signed, _where((x < 0) & (x > -math.inf), math.nan, size))
+
+
+def _long_log(x: Any) -> tuple[Any, Any]:
+    """Two numbers whose sum is log(x) to about 2⁻⁶⁴, for a finite x above 0."""
+    e, f = _mantissa(x)
+    s, (high, low) = f / (2 + f), _parts(_LOG_2, 33, 2)
+    s_error = _fma(0 - s, f, _fma(s, -2, f)) / (2 + f)
+    square = _fma(s, s, 0)
+    cube = _fma(square, s, 0)
+    third = cube / 1.5
+    cube_error = _fma(_fma(s, s, 0 - square), s, _fma(square, s, 0 - cube))
+    rest = cube * square * _polynomial(square, [2 / (2 * j + 5) for j in range(11)])
+    rest = rest + (_fma(third, -1.5, cube) + cube_error) / 1.5 + 2 * s_error / (1 - square)
+    total, error = e * high, e * low
+    for addend in (2 * s, third, rest):  # each is smaller than the sum so far, or that is 0
+        following = total + addend
+        total, error = following, error + (addend - (following - total))
+    return total, error
 
 
 def _ratio(a: Any, b: Any) -> tuple[Any, Any]:
@@ -219,7 +247,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "logaddexp": lambda a, b: (
         _do("maximum", a, b) + _log1p(_exp(0 - _where(a == b, 0, abs(a - b))))
     ),
-    "power": functools.partial(_from_c, "pow"),
+    "power": _power,
     "hypot": _hypot,
     "sin": lambda x: _sine(x, 0),
     "cos": lambda x: _sine(x, 1),

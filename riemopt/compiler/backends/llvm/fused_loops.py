@@ -12,7 +12,7 @@ from ...ir.graph import Node
 from . import elementary
 from .instructions import Register, constant
 from .schedule import Work
-from .values import Index, Memory, Value, in_registers
+from .values import Index, Memory, Value, in_registers, is_dense
 
 _CHAINS = 4
 """A sum of all entries is kept as up to so many, so that no addition waits for the last."""
@@ -95,6 +95,8 @@ def _flattened(code: Memory, tasks: list[Task]) -> list[Task] | None:
     """The tasks over one run of entries, if their arrays all have the same layout."""
     space = tasks[0].work.space
     strides, size = code.usual_strides(space), math.prod(space)
+    if not is_dense(space, strides):
+        return None
     shape = (size // 2, 2) if code.lanes > 1 and size % 2 == 0 else (size, 1)
 
     def flat(a: Any) -> Any:
@@ -142,7 +144,12 @@ def run_loop(code: Memory, given: list[Task]) -> list[Value]:
                     )
                     if task.result.storage.pointer:
                         code.put(task.result, place, entry)
-    return [task.result or _finished(code, task.node, totals) for task, totals in zip(given, sums)]
+    shares = [_shares(code, task.node, totals) for task, totals in zip(tasks, sums)]
+    entries = iter(code.joined([share for own in shares for share in own]))
+    return [
+        task.result or in_registers([next(entries) for _ in own], task.node.shape, task.node.dtype)
+        for task, own in zip(given, shares)
+    ]
 
 
 def _started(code: Memory, task: Task, width: int) -> list[Register]:
@@ -173,12 +180,12 @@ def add_term(code: Memory, op: str, total: Register, new: Register) -> None:
     code.set(total, code.apply("where", code.mask, new, old) if code.mask else new)
 
 
-def _finished(code: Memory, node: Node, totals: list[Register]) -> Value:
-    op, entries = joining(node)[0], [code.get(total) for total in totals]
+def _shares(code: Memory, node: Node, totals: list[Register]) -> list[tuple[str, Register]]:
+    """What `joined` takes for each entry of the result."""
+    entries = [code.get(total) for total in totals]
     while len(entries) > math.prod(node.shape):
-        entries.append(code.apply(op, entries.pop(0), entries.pop(0)))
-    entries = [code.across(op, a) if code.lanes == 1 else a for a in entries]
-    return in_registers(entries, node.shape, node.dtype)
+        entries.append(code.apply(joining(node)[0], entries.pop(0), entries.pop(0)))
+    return [(joining(node)[0], a) for a in entries]
 
 
 def _add_rows(code: Memory, task: Task, counters: Sequence[Index], width: int) -> None:

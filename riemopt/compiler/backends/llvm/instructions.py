@@ -30,9 +30,12 @@ _BINARY = {
     "b": _EQUALITY
     | {op: f"icmp u{code}" for op, code in _ORDERS.items()}
     | dict.fromkeys(("logical_or", "add", "maximum"), "or")
-    | dict.fromkeys(("logical_and", "multiply", "minimum"), "and"),
+    | dict.fromkeys(("logical_and", "bitwise_and", "multiply", "minimum"), "and"),
 }
-_INTRINSICS = {"absolute": "fabs", **{name: name for name in ("sqrt", "floor", "ceil", "copysign")}}
+_INTRINSICS = {
+    "absolute": "fabs",
+    **{name: name for name in ("sqrt", "floor", "ceil", "copysign", "fma")},
+}
 
 
 def type_name(dtype: np.dtype, width: int = 1) -> str:
@@ -68,6 +71,9 @@ def lane_numbers(width: int) -> Register:
 
 
 class Function:
+    index = INDEX
+    """The dtype of the indices within a member."""
+
     def __init__(self, module: dict[str, str]) -> None:
         """`module` collects the declarations and helper functions, by name."""
         self.module, self._count = module, itertools.count()
@@ -129,9 +135,9 @@ class Function:
             return a._replace(name=self.let(f"call {a.type} @llvm.{_INTRINSICS[op]}({arguments})"))
         if dtype.kind == "f" and op == "negative":
             return a._replace(name=self.let(f"fneg {a}"))
-        return self._composed(op, *operands)
+        return self.composed(op, *operands)
 
-    def _composed(self, op: str, a: Register, *rest: Register) -> Register:
+    def composed(self, op: str, a: Register, *rest: Register) -> Register:
         do = self.apply
         if op in ("maximum", "minimum"):
             wins = do("greater" if op == "maximum" else "less", a, *rest)
@@ -269,10 +275,11 @@ class Function:
     @contextlib.contextmanager
     def repeat(self, stop: Any, step: int = 1, start: Any = 0) -> Iterator[Register]:
         """A loop over a range that is not empty."""
-        counter = self.variable(start if isinstance(start, Register) else constant(start, INDEX))
+        start = start if isinstance(start, Register) else constant(start, self.index)
+        counter = self.variable(start)
         top, end, outside = self.label(), f"b{next(self._count)}", self.known
         self.known = dict(outside)
         yield (i := self.get(counter))
-        self.set(counter, following := Register(self.let(f"add nsw {i}, {step}"), INDEX))
+        self.set(counter, following := Register(self.let(f"add nsw {i}, {step}"), i.dtype))
         self.write(f"br {self.apply('less', following, stop)}, label %{top}, label %{end}\n{end}:")
         self.known = outside

@@ -1,24 +1,22 @@
 """Writes a graph, with its loops and branches, for the members in hand."""
 
+import abc
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
 from ...ir.graph import INPUTS, Graph, Node, stored_array
 from ..base import Unsupported
-from .contractions import contract
 from .fused_loops import Task, run_loop, spelled_out
-from .instructions import BOOL, INDEX, Register, constant
+from .instructions import BOOL, Register, constant
 from .schedule import Schedule, source_axes
-from .values import SMALL, Index, Memory, Storage, Value, in_registers, packed_strides
-
-_BYTES_BETWEEN_POLLS = 2**27
-"""Of the values computed: some tens of milliseconds."""
+from .values import SMALL, Index, Memory, Storage, Value, extent, in_registers, packed_strides
 
 
-class Lowering(Memory):
+class Lowering(Memory, abc.ABC):
     """An operation with no `Work` is the method `emit_<its name>(node, *operands)`."""
 
     def __init__(self, *machine: int) -> None:
@@ -26,7 +24,10 @@ class Lowering(Memory):
         self.constants: list[np.ndarray] = []
         self.active: Register | None = None
         """The members that the present block runs for, where they can differ."""
-        self._unpolled, self.halted = (self.variable(constant(0, INDEX)) for _ in range(2))
+
+    @abc.abstractmethod
+    def contract(self, task: Task) -> None:
+        """A product or partial sum that needs loops of its own."""
 
     def run(self, graph: Graph, argument: Callable[[Node], Any], targets: Any = None) -> list[Any]:
         """The graph's results. `targets` has places that some of them must end up in."""
@@ -56,7 +57,7 @@ class Lowering(Memory):
             if p in schedule.looped:
                 values.update(zip(step, run_loop(self, [*map(task, step)])))
             elif p in schedule.work and schedule.work[p].loop_axes is None:
-                contract(self, task(p))
+                self.contract(task(p))
             elif p in schedule.work:
                 values[p] = spelled_out(self, task(p))
             elif node.op in INPUTS:
@@ -131,27 +132,13 @@ class Lowering(Memory):
     emit_imag = emit_real
 
     def emit_scatter(self, _: Node, table: str, index: Value, a: Value, condition: Value) -> None:
-        with self.if_any(mask := self.restricted(condition)):
+        with self.if_any(mask := self.restricted(condition)), self.once():
             if self.lanes == 1:
                 return self.store(
                     self.moved(table, self.single(index), a.dtype.itemsize), self.single(a)
                 )
             places, mask = (self.splat(b, self.lanes) for b in (self.single(index), mask))
             self.scatter(table, places, self.single(a), mask)
-
-    def poll(self, work: int) -> Register:
-        """After about so many bytes of work, whether the caller wants the kernel to end early."""
-        self.set(
-            self._unpolled, total := self.apply("add", self.get(self._unpolled), work * self.lanes)
-        )
-        with self.if_any(self.apply("greater", total, _BYTES_BETWEEN_POLLS)):
-            self.set(self._unpolled, constant(0, INDEX))
-            self.set(self.halted, Register(self.fresh("call i64 %poll()"), INDEX))
-        return self.get(self.halted)
-
-    def emit_unless_late(self, node: Node, going: Value) -> Value:
-        in_time = self.apply("equal", self.poll(node.attr), 0)
-        return in_registers([self.apply("logical_and", self.single(going), in_time)], (), BOOL)
 
     def restricted(self, condition: Value) -> Register:
         flags = self.single(condition)
@@ -162,12 +149,16 @@ class Lowering(Memory):
         given = [self.addressable(a) if is_stack else a for a, is_stack in zip(operands, stacked)]
         results = []
         for end in (graph.nodes[i] for i in graph.outputs):
-            strides = (math.prod(end.shape) * (count > 1), *self.usual_strides(end.shape))
+            strides = self.usual_strides(end.shape)
+            strides = (extent(end.shape, strides) * (count > 1), *strides)
             results.append(self.allocated((count, *end.shape), end.dtype, self.lanes, strides))
-        with self.along(count) as i:
+        with self.entries_of_stack(graph, count) as i:
             own = [a.row(i) if is_stack else a for a, is_stack in zip(given, stacked)]
             self.run(graph, lambda node: own[node.attr], dict(enumerate(a.row(i) for a in results)))
         return results
+
+    def entries_of_stack(self, body: Graph, count: int) -> AbstractContextManager[Index]:
+        return self.along(count)
 
     def emit_loop(self, node: Node, condition: Value, *given: Any) -> list[Value]:
         """The graph's results replace its first arguments. A loop's last is its next condition."""
@@ -241,8 +232,7 @@ class _Carried:
             self._variables = [code.variable(a, code.lanes) for a in self.entries(start)]
             return
         self._buffers = [code.allocated(shape, dtype, code.lanes) for _ in range(1 + loops)]
-        usual = start.strides == self._buffers[0].strides and start.offset == Index(0)
-        if not (usual and start.storage.pointer and start.storage.lanes == code.lanes):
+        if not code.is_like_a_buffer(start):
             start = code.copy(
                 start, self._buffers[-1] if loops else code.allocated(shape, dtype, code.lanes)
             )
@@ -250,7 +240,7 @@ class _Carried:
         self.set([start.storage.pointer])
 
     def _at(self, pointer: str) -> Value:
-        storage = Storage(self._code.lanes, pointer, holds=(self._start, self._buffers))
+        storage = Storage(self._code.lanes, pointer, holds=(self._start, *self._buffers))
         return self._buffers[0]._replace(storage=storage)
 
     def get(self) -> Value:

@@ -37,10 +37,10 @@ class Storage:
     _serials = itertools.count()
 
     def __init__(
-        self, lanes: int, pointer: Any = None, registers: Any = None, holds: Any = None
+        self, lanes: int, pointer: Any = None, registers: Any = None, holds: tuple = ()
     ) -> None:
-        """An entry has a number for each of `lanes` members. `holds` keeps other storage alive."""
-        self.lanes, self.pointer, self.registers, self._holds = lanes, pointer, registers, holds
+        """An entry has a number for each of `lanes` members. It keeps alive what it `holds`."""
+        self.lanes, self.pointer, self.registers, self.holds = lanes, pointer, registers, holds
         self.serial = next(self._serials)
 
 
@@ -81,6 +81,16 @@ def packed_strides(shape: Shape, innermost: int | None = None) -> Shape:
     return tuple(
         math.prod(sides[order.index(axis) + 1 :]) * (n > 1) for axis, n in enumerate(shape)
     )
+
+
+def extent(shape: Shape, strides: Shape) -> int:
+    """The entries from an array's first to its last."""
+    return 1 + sum((n - 1) * stride for n, stride in zip(shape, strides))
+
+
+def is_dense(shape: Shape, strides: Shape) -> bool:
+    """Whether the entries are one run with no gaps, in C order but for the innermost axis."""
+    return strides == packed_strides(shape, strides.index(1) if 1 in strides else None)
 
 
 def in_registers(registers: Sequence[Register], shape: Shape, dtype: np.dtype) -> Value:
@@ -126,7 +136,20 @@ class Memory(Function):
         weakref.finalize(storage, free.append, start).atexit = False
         return Value(shape, dtype, storage, strides or self.usual_strides(shape))
 
-    def _address(self, a: Value, place: Index) -> tuple[str, Register | None, int]:
+    def is_like_a_buffer(self, a: Value) -> bool:
+        """Whether a pointer to it can stand for one to an array from `allocated`."""
+        is_usual = a.strides == self.usual_strides(a.shape) and a.offset == Index(0)
+        return is_usual and bool(a.storage.pointer) and a.storage.lanes == self.lanes
+
+    def once(self) -> contextlib.AbstractContextManager:
+        """Surrounds writes outside of loops, which only one of a member's threads may make."""
+        return contextlib.nullcontext()
+
+    def joined(self, sums: list[tuple[str, Register]]) -> list[Register]:
+        """The totals of a loop, from each one's operation and the share of this lane."""
+        return [self.across(op, a) if self.lanes == 1 else a for op, a in sums]
+
+    def address(self, a: Value, place: Index) -> tuple[str, Register | None, int]:
         """A pointer; each lane's offset from it, unless they are neighbours; and their number."""
         pointer, lanes = a.storage.pointer, a.storage.lanes
         size, vectors = a.dtype.itemsize * lanes, []
@@ -156,13 +179,13 @@ class Memory(Function):
         return self.known[key]
 
     def read_again(self, a: Value, place: Index) -> Register:
-        pointer, offsets, width = self._address(a, place)
+        pointer, offsets, width = self.address(a, place)
         if offsets:
             return self.gather(pointer, offsets, a.dtype, self.mask)
         return self.load(pointer, a.dtype, width, self.mask)
 
     def put(self, a: Value, place: Index, entry: Register) -> None:
-        pointer, offsets, width = self._address(a, place)
+        pointer, offsets, width = self.address(a, place)
         if offsets:
             return self.scatter(pointer, offsets, entry, self.mask)
         self.store(pointer, self.splat(entry, width), self.mask)
@@ -191,11 +214,13 @@ class Memory(Function):
 
     def copy(self, a: Value, target: Value) -> Value:
         if math.prod(a.shape) <= SMALL:
-            for index in np.ndindex(a.shape):
-                self.put(target, target.place(index), self.read(a, index))
+            entries = [(target.place(index), self.read(a, index)) for index in np.ndindex(a.shape)]
+            with self.once():
+                for place, entry in entries:
+                    self.put(target, place, entry)
             return target
         a, into = self.addressable(a), target
-        if a.strides == into.strides in (self.usual_strides(a.shape), packed_strides(a.shape)):
+        if a.strides == into.strides and is_dense(a.shape, a.strides):
             a, into = (b.viewed((math.prod(a.shape),), (1,)) for b in (a, into))
         axes = sorted((i for i, n in enumerate(a.shape) if n > 1), key=lambda i: -into.strides[i])
         with self.nested(
@@ -210,8 +235,9 @@ class Memory(Function):
         if not (registers := a.storage.registers):
             return a
         spilled = self.allocated((len(registers),), a.dtype, a.storage.lanes)
-        for i, register in enumerate(registers):
-            self.put(spilled, Index(i), register)
+        with self.once():
+            for i, register in enumerate(registers):
+                self.put(spilled, Index(i), register)
         return a._replace(storage=spilled.storage)
 
     def laid_out(self, a: Value, strides: Shape) -> Value:
@@ -222,4 +248,4 @@ class Memory(Function):
     def row_number(self, register: Register, rows: int) -> Index:
         """An index from data, kept within the array whatever it holds."""
         unsigned = self.cast(self.cast(register, INDEX), np.dtype(np.uint64))
-        return Index.of(self.cast(self.apply("minimum", unsigned, rows - 1), INDEX))
+        return Index.of(self.cast(self.apply("minimum", unsigned, rows - 1), self.index))

@@ -1,4 +1,4 @@
-"""Writes a graph as the source of a Triton kernel. `tiles` and `threads` say where values live.
+"""Writes a graph as the source of a Triton kernel. `tiles` says where values live.
 
 The source holds only generated names, shapes and the library's own constants.
 """
@@ -25,7 +25,7 @@ class Value(NamedTuple):
 
 
 class Source(NamedTuple):
-    """A kernel of the arguments, constants, results, scratch arrays and the batch size.
+    """A kernel of the arguments, constants, results and the batch size.
 
     Each array among the arguments is followed by its step from member to member, often 0 or 1.
     A complex number is two parameters.
@@ -37,8 +37,6 @@ class Source(NamedTuple):
     aligned: frozenset[str]
     """The pointers that must be multiples of 16 bytes."""
     constants: list[np.ndarray]
-    scratch: list[tuple[Shape, np.dtype]]
-    members_per_program: int
     most_programs: int | None
     """If set, the programs share out any number of members."""
     warps: int
@@ -127,22 +125,14 @@ def _template(op: str, dtype: np.dtype) -> str | None:
 class Emitter(abc.ABC):
     """An operation that is not elementwise is the method `emit_<its name>(node, *operands)`."""
 
-    members_per_program = 1
     most_programs: int | None = None
     warps = 1
     most_lines = math.inf
     """Bounds the compile time."""
-    place = "member"
-    """The index at which results are stored."""
-    lanes = "[]"
-    """The shape of the Triton tensor that holds one number for each member of a program."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.constants: list[np.ndarray] = []
-        self.scratch: list[tuple[Shape, np.dtype]] = []
-        self.active: str | None = None
-        """Which members of the program the present block runs for, where they can differ."""
         self._depth = 1
         self.names = (f"v{i}" for i in itertools.count())
 
@@ -175,15 +165,11 @@ class Emitter(abc.ABC):
         with self.each_member():
             values = self.run(graph, load)
             results = [values[position] for position in graph.outputs]
-            pointers = [
-                self.let(f"out{i} + {self.place} * {_reals(a)}") for i, a in enumerate(results)
-            ]
-            self.store_all(list(zip(pointers, results)))
+            for i, a in enumerate(results):
+                self.store(self.let(f"out{i} + member * {_reals(a)}"), a)
         for prefix, arrays in (("constant", self.constants), ("out", results)):
             for i, a in enumerate(arrays):
                 declare(f"{prefix}{i}", "array", a.shape, a.dtype)
-        for i, entry in enumerate(self.scratch):
-            declare(f"scratch{i}", "array", *entry)
         types["members"] = "i64"
         if len(types) > _MOST_PARAMETERS:
             raise Unsupported("it has more arrays and numbers than a kernel can take")
@@ -193,8 +179,6 @@ class Emitter(abc.ABC):
             types,
             frozenset(aligned),
             self.constants,
-            self.scratch,
-            self.members_per_program,
             self.most_programs,
             self.warps,
         )
@@ -229,10 +213,6 @@ class Emitter(abc.ABC):
         yield
         self._depth -= 1
 
-    def store_all(self, stores: Sequence[tuple[str, Value]]) -> None:
-        for pointer, a in stores:
-            self.store(pointer, a)
-
     def let(self, expression: str) -> str:
         name = next(self.names)
         self.write(f"{name} = {expression}")
@@ -242,7 +222,7 @@ class Emitter(abc.ABC):
         """A typed constant: a bare Python float would be rounded to float32."""
         value = np.asarray(number).item()
         text = repr(value) if math.isfinite(value) else f"float('{value}')"
-        return f"tl.full({self.lanes}, {text}, {tl_type(dtype)})"
+        return f"tl.full([], {text}, {tl_type(dtype)})"
 
     def emit_literal(self, node: Node) -> Value:
         return self.emit_constant(node)
@@ -271,44 +251,36 @@ class Emitter(abc.ABC):
         return self.emit_sum(node._replace(attr=tuple(range(len(u.shape)))), product)
 
     def emit_scatter(self, _: Node, table: Value, index: Value, a: Value, mask: Value) -> None:
-        target = f"{table.code} + {self.name(index)}"
-        self.write(f"tl.store({target}, {self.name(a)}, {self.restricted(mask)})")
+        self.write(f"tl.store({table.code} + {index.code}, {a.code}, {mask.code})")
 
     def emit_result(self, node: Node, results: list[Value]) -> Value:
         return results[node.attr]
 
-    def emit_branch(self, node: Node, condition: Value, *arguments: Value) -> list[Value]:
-        return self.block(node, condition, arguments)
-
-    emit_loop = emit_branch
-
-    def block(self, node: Node, condition: Value, given: Sequence[Value]) -> Any:
+    def emit_branch(self, node: Node, condition: Value, *given: Value) -> list[Value]:
         """The graph's results replace its first arguments; a loop's last one is its condition."""
         (graph, *count), loops = node.attr, node.op == "loop"
         carried = [self.copy(a) for a in given[: len(graph.outputs) - loops]]
         arguments = [*carried, *given[len(carried) :]]
-        outer, live = self.active, self.let(self.restricted(condition))
+        live = self.let(condition.code)
         if count:  # Triton 3.6 cannot settle the layouts of some `while` loops without products
             header = f"for {next(self.names)} in range({count[0]}):"
         else:
-            header = f"{'while' if loops else 'if'} {self.any_member(live)}:"
+            header = f"{'while' if loops else 'if'} {live}:"
         with self.indented(header):
-            self.active = live if self.members_per_program > 1 else None
             values = self.run(graph, lambda node: arguments[node.attr])
             results = [values[i] for i in graph.outputs]
-            going = self.let(self.restricted(results[-1])) if loops and not count else None
+            going = self.let(results[-1].code) if loops and not count else None
             self.update([(old, new) for old, new in zip(carried, results) if new is not old])
             self.write(f"{live} = {going}" if going else "pass")
-        self.active = outer
         return carried
 
+    emit_loop = emit_branch
+
     def update(self, pairs: Sequence[tuple[Value, Value]]) -> None:
-        """Give the old variables the new values, all at once, for the active members."""
-        keep = f"tl.where({self.active}, {{}}, {{}})" if self.active else "{}"
-        values = [self.map(keep, old.shape, old.dtype, new, old) for old, new in pairs]
+        """Give the old variables the new values, all at once."""
+        values = [self.map("{}", old.shape, old.dtype, new) for old, new in pairs]
         for (old, _), new in zip(pairs, values):
-            for name, replacement in zip(np.ravel(old.code), np.ravel(new.code)):
-                self.write(f"{name} = {replacement}")
+            self.write(f"{old.code} = {new.code}")
 
     def copy(self, a: Value) -> Value:
         """New variables with values of their own.
@@ -318,38 +290,22 @@ class Emitter(abc.ABC):
         """
         return self.map("tl.where(True, {0}, {0})", a.shape, a.dtype, a)
 
-    def name(self, a: Value) -> str:
-        """The variable of a value that is one number."""
-        return str(np.ravel(a.code)[0])
-
-    def restricted(self, condition: Value) -> str:
-        return self.name(condition) + (f" & {self.active}" if self.active else "")
-
     @contextlib.contextmanager
     def each_member(self) -> Iterator[None]:
-        """Surrounds the kernel's work. `first` is the index of the first member in hand."""
-        self.write(f"first = tl.program_id(0).to(tl.int64) * {self.members_per_program}")
+        """Surrounds the kernel's work."""
+        self.write("member = tl.program_id(0).to(tl.int64)")
         if self.most_programs is None:
-            self.name_members()
             yield
             return
-        with self.indented("while first < members:"):
-            self.name_members()
+        with self.indented("while member < members:"):
             yield
-            self.write(f"first += tl.num_programs(0) * {self.members_per_program}")
+            self.write("member += tl.num_programs(0)")
 
     def share_out_if_brief(self, graph: Graph) -> None:
         """Starting a program takes longer than a brief pass over small members: give it several."""
         nodes = graph.walk()
         if all(math.prod(a.shape) * a.dtype.itemsize < 2048 and a.op != "loop" for a in nodes):
             self.most_programs = _MOST_BRIEF_PROGRAMS
-
-    @abc.abstractmethod
-    def name_members(self) -> None:
-        """Define `member`, the index in the batch."""
-
-    @abc.abstractmethod
-    def any_member(self, flags: str) -> str: ...
 
     @abc.abstractmethod
     def load(self, pointer: str, node: Node) -> Value: ...

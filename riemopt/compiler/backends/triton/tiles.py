@@ -22,8 +22,6 @@ LARGEST_TILE_BYTES = 2**17
 MOST_MULTIPLICATIONS = 2**23
 """In all the padded products of a kernel's text. Bounds the compile time."""
 
-_WARP_BYTES = 2**14  # half of a warp's registers
-
 
 def padded(n: int) -> int:
     return 1 << (n - 1).bit_length()
@@ -58,20 +56,12 @@ def _warps(point: Shape, largest: Shape) -> int:
     return min(8, max(1, columns // 16, entries // 1024))
 
 
-def _looped_bytes(graph: Graph) -> int:
-    """The most that the matrices of one loop's state take, if they are on the chip."""
-    bodies = (node.attr[0] for node in graph.walk() if node.op == "loop")
-    states = ([body.nodes[i] for i in body.outputs] for body in bodies)
-    held = ([a for a in state if len(a.shape) == 2 and max(a.shape) <= 128] for state in states)
-    return max((sum(math.prod(a.shape) * a.dtype.itemsize for a in own) for own in held), default=0)
-
-
 class Tiles(Emitter):
     most_lines: float = 5500
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()
-        held = [(self.held_shape(node.shape), node.dtype) for node in graph.walk()]
+        held = [(node.shape, node.dtype) for node in graph.walk()]
         for shape, dtype in held:
             _check_fits(shape, dtype)
         allowance = length_allowance(graph.walk())
@@ -79,29 +69,14 @@ class Tiles(Emitter):
         self._multiplications_left = MOST_MULTIPLICATIONS * allowance
         products = [node for node in graph.walk() if node.op == "matmul"]
         self.product_bytes = max((real_dtype(a.dtype).itemsize for a in products), default=0)
-        point = self.product_shape(graph)
+        point = typical_shape(graph)
         self.warps = _warps(point, max((shape for shape, _ in held), key=padded_entries))
-        if any(map(self.stacks_parts, products)):
+        if any(a.dtype.kind == "c" for a in products):  # each is a real one of twice the rows
             self.warps = min(8, 2 * self.warps)
-        if not products:
-            needed = max(1, math.ceil(_looped_bytes(graph) / _WARP_BYTES))
-            self.warps = min(8, max(self.warps, padded(needed)))
         self.share_out_if_brief(graph)
         # Tensor cores contract along rows for free. With tall matrices held transposed, xᵀy and
         # a x both do, but that wastes half of each product if there are under 16 columns.
         self._reversed = len(point) == 2 and point[0] >= point[1] > 8
-
-    def held_shape(self, shape: Shape) -> Shape:
-        """How much of an array is on the chip at once."""
-        return shape
-
-    def stacks_parts(self, product: Node) -> bool:
-        """Whether it is complex and runs as one real product of twice the rows."""
-        return product.dtype.kind == "c"
-
-    def product_shape(self, graph: Graph) -> Shape:
-        """The shape that warps and the order of axes are chosen for."""
-        return typical_shape(graph)
 
     def long_axes(self, shape: Shape) -> list[int]:
         """The array's axes that its tile has, in the tile's order."""
@@ -141,12 +116,6 @@ class Tiles(Emitter):
             offsets, mask = f"tl.expand_dims({offsets}, -1)", mask and f"tl.expand_dims({mask}, -1)"
         return f"{pointer} + (2 * ({offsets}) + tl.arange(0, 2))", mask
 
-    def name_members(self) -> None:
-        self.write("member = first")
-
-    def any_member(self, flags: str) -> str:
-        return flags
-
     def load(self, pointer: str, node: Any) -> Value:
         addresses, mask = self._access(pointer, node)
         code = self.let(f"tl.load({addresses}, {mask}, 0)" if mask else f"tl.load({addresses})")
@@ -179,12 +148,9 @@ class Tiles(Emitter):
             row, column = (self.index(node.shape, axis) for axis in (0, 1))
             code = f"({row} == {column}).to({tl_type(node.dtype)})"
         else:
-            return self.stored(array, node)
+            self.constants.append(array)
+            return self.load(f"constant{len(self.constants) - 1}", node)
         return Value(self.let(code), node.shape, node.dtype)
-
-    def stored(self, array: np.ndarray, node: Node) -> Value:
-        self.constants.append(array)
-        return self.load(f"constant{len(self.constants) - 1}", node)
 
     def map(self, template: str, shape: Shape, dtype: np.dtype, *operands: Value) -> Value:
         codes = [self._placed(a.code, self.long_axes(a.shape), shape) for a in operands]
@@ -285,14 +251,22 @@ class Tiles(Emitter):
         if span == range(a.shape[axis]) or a.shape[axis] == 1:
             return a
         if len(span) == 1:
-            code = f"tl.where({self.index(a.shape, axis)} == {span.start}, {a.code}, 0)"
-            code = self._reduced("tl.sum", code, a.shape, [axis])
-            return Value(self.let(f"{code}.to({tl_type(a.dtype)})"), shape, a.dtype)
+            return self._picked(a, axis, span.start)
         index = f"{span.start} + {span.step} * {self.index(shape, axis)}"
         index = f"tl.minimum(tl.maximum({index}, 0), {a.shape[axis] - 1})"
         index = f"tl.broadcast_to({index}, {self.sides(shape)})"
         code = f"tl.gather({a.code}, {index}, {self.long_axes(shape).index(axis)})"
         return Value(self.let(code), shape, a.dtype)
+
+    def _picked(self, a: Value, axis: int, place: int | str) -> Value:
+        code = f"tl.where({self.index(a.shape, axis)} == {place}, {a.code}, 0)"
+        code = f"{self._reduced('tl.sum', code, a.shape, [axis])}.to({tl_type(a.dtype)})"
+        return Value(self.let(code), (*a.shape[:axis], 1, *a.shape[axis + 1 :]), a.dtype)
+
+    def emit_take(self, node: Node, a: Value, index: Value) -> Value:
+        if index.shape != (1,):
+            raise Unsupported("tiles take one row at a time")
+        return self._picked(a, 0, index.code) if a.shape[0] > 1 else a
 
     def emit_slice(self, node: Node, a: Value) -> Value:
         for axis, span in enumerate(node.attr):

@@ -1,26 +1,23 @@
 """Chooses how a graph is vectorized, and launches its kernel on all cores."""
 
 import ctypes
-import functools
 import math
-import struct
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...._core.arrays import real_dtype
-from ...._core.threads import on_threads, thread_count
-from ...ir.graph import INPUTS, Graph, Node
-from ...passes.complexes import in_real_arithmetic
-from ...passes.invariants import with_invariants_hoisted
-from ...runtime import halting
-from ...runtime.policy import announced
-from ..base import Launch, Unsupported
-from ..numpy import NumPyBackend
-from .entry import ABORT, LATE, Entry, word_counts
+from ....._core.threads import on_threads, thread_count
+from ....ir.graph import Graph
+from ....passes.complexes import in_real_arithmetic
+from ....passes.invariants import with_invariants_hoisted
+from ....runtime import halting
+from ....runtime.policy import announced
+from ...base import Launch, Unsupported, check_size, product_sides
+from ...numpy import NumPyBackend
+from ..entry import Words
+from .entry import ABORT, LATE, CpuEntry
 from .machine import Machine, Poll
-from .values import SMALL
 
 _BLAS_FROM_MULTIPLICATIONS, _LARGEST_BYTES = 2**25, 2**25
 """A member with a product or an array this large is left to NumPy."""
@@ -33,31 +30,16 @@ _THREAD_BYTES, _PASSES = 2**22, 20
 
 
 class LLVMBackend(NumPyBackend):
-    algorithms = ("indexing", "masks", "products", "elimination")
+    algorithms = ("products", "elimination")
     chunk_bytes, round_lengths = 2**27, (1024, 1024)
     hears_halts = True
 
     def __init__(self, device: int) -> None:
         self.device, self.machine = device, Machine()
 
-    def has_scalar_registers(self, nodes: Sequence[Node]) -> bool:
-        return True
-
     def compile(self, graph: Graph, signature: Sequence[tuple]) -> Launch:
-        nodes = graph.walk()
-        if not nodes or any(0 in node.shape for node in nodes):
-            raise Unsupported("it has empty arrays")
-        sides = [
-            (*a.shape, g.nodes[a.args[0]].shape[-1])
-            for g in graph.graphs()
-            for a in g.nodes
-            if a.op == "matmul"
-        ]
-        if (
-            any(math.prod(s[-3:]) > _BLAS_FROM_MULTIPLICATIONS for s in sides)
-            or max(a.nbytes for a in nodes) > _LARGEST_BYTES
-        ):
-            raise Unsupported("a member is so large that NumPy is as fast")
+        check_size(graph, _LARGEST_BYTES, _BLAS_FROM_MULTIPLICATIONS)
+        sides = product_sides(graph)
         dense = any(min(s[-3:]) >= 8 and math.prod(s[-3:]) > 1000 for s in sides)  # fills tiles
         return _Launcher(
             self, with_invariants_hoisted(in_real_arithmetic(graph, math.inf)), signature, dense
@@ -77,7 +59,7 @@ class _Launcher:
     def __init__(
         self, backend: LLVMBackend, graph: Graph, signature: Sequence[tuple], dense: bool
     ) -> None:
-        self._backend, self._graph, self._signature = backend, graph, signature
+        self._backend, self._graph, self._words = backend, graph, Words(graph, signature)
         nodes, self._variants = graph.walk(), {}  # type: ignore[var-annotated]
         self._bytes = sum(a.nbytes for a in nodes) * (
             _PASSES if any(a.op == "loop" for a in nodes) else 1
@@ -86,45 +68,20 @@ class _Launcher:
             8 if any(a.dtype.char == "d" for a in nodes) else 4
         )
         self._suit = not dense and self._lanes * max(a.nbytes for a in nodes) <= _SIDE_BY_SIDE_BYTES
-        counts = word_counts(signature)
-        state = {
-            graph.nodes[i].attr
-            for a in graph.nodes
-            if a.op == "loop"
-            for i in a.args[1 : len(a.attr[0].outputs)]
-            if graph.nodes[i].op in INPUTS
-        }
-        self._steps = [
-            (i, sum(counts[:i]) + 1)
-            for i, (kind, shape, dtype) in enumerate(signature)
-            if kind == "array"
-            and i not in state
-            and (math.prod(shape) > SMALL or (shape and dtype.kind in "iu"))
-        ]
-        """The arguments that are worth knowing to be shared, with the words that tell."""
-        codes = [
-            _code(kind, dtype)
-            for (kind, _, dtype), count in zip(signature, counts)
-            for _ in range(count)
-        ]
-        self._format = "".join(codes) + "q" * (len(graph.outputs) + 2)
 
     def _variant(self, lanes: int, shared: tuple[int, ...]) -> tuple | str:
         with announced():
             try:
-                code = Entry(lanes, *self._backend.machine.vectors)
-                function = self._backend.build(code.source(self._graph, self._signature, shared))
+                code = CpuEntry(lanes, *self._backend.machine.vectors)
+                function = self._backend.build(code.source(self._graph, self._words, shared))
             except Unsupported as reason:
                 return str(reason)
-        addresses = [a.ctypes.data for a in code.constants[::-1]]
-        pack = functools.partial(
-            struct.Struct("=" + "q" * len(addresses) + self._format).pack, *addresses
-        )
+        pack = self._words.packer([a.ctypes.data for a in code.constants])
         return function, pack, code.constants, code.work_bytes + 64 * (lanes + 2) * 2
 
     def launch(self, words: list, results: list[int], members: int) -> None:
         lanes = self._backend.lanes_for(members, self._lanes, self._suit)
-        key = (lanes, tuple([i for i, word in self._steps if not words[word]]) if lanes > 1 else ())
+        key = (lanes, self._words.shared(words) if lanes > 1 else ())
         if key not in self._variants:
             self._variants[key] = self._variant(*key)
         if isinstance(variant := self._variants[key], str):
@@ -152,12 +109,6 @@ class _Launcher:
 
         on_threads(run, threads, listener.hear)
         listener.finish()
-
-
-def _code(kind: str, dtype: np.dtype) -> str:
-    """How `struct` fills a word. An integer is its low bytes."""
-    codes = {"f": "f4x", "d": "d", "?": "?7x", "L": "Q", "Q": "Q"}
-    return codes.get(real_dtype(dtype).char, "q") if kind == "number" else "q"
 
 
 class _Listener:

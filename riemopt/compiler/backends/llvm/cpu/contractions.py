@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from .fused_loops import Task, add_term, joining, picked, term
-from .instructions import lane_numbers
-from .values import Index, Memory, Value, packed_strides
+from ..fused_loops import Task, add_term, joining, picked, term
+from ..instructions import lane_numbers
+from ..values import Index, Memory, Value, packed_strides
 
 # Rough cycles: to move an entry between layouts, and to add up the lanes of a vector.
 _MOVE, _ACROSS = 1.5, 4

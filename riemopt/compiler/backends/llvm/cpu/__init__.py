@@ -1,0 +1,1 @@
+"""Loops for the CPU, whose lanes are those of its vector registers."""

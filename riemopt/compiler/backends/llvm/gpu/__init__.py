@@ -1,0 +1,1 @@
+"""Loops for a GPU, with a group of threads for each member."""

@@ -1,0 +1,173 @@
+"""A GPU's kernel, whose one parameter holds all of the words.
+
+The last is the address of main memory: a counter, and then room for what does not fit on the chip.
+If the blocks are too few for the members, groups claim more from the counter, which must begin at 0.
+"""
+
+import contextlib
+import math
+import re
+from collections.abc import Container, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ....ir.graph import INPUTS, Graph, Node
+from ..entry import Entry, Words
+from ..fused_loops import Task
+from ..instructions import INDEX, Register, constant
+from ..schedule import is_view, work_of
+from ..values import SMALL, Index, Value, in_registers
+from . import contractions, tensor_cores
+from .groups import INT, WARP, GroupMemory
+from .sizing import Chip, Layout, threads_for
+from .work_space import staggered
+
+COUNTER_BYTES = 128
+
+
+class Source(NamedTuple):
+    text: str
+    constants: list[np.ndarray]
+    threads: int
+    """Of a block."""
+    members: int
+    """That a block works on at once."""
+    shared_bytes: int
+    scratch_bytes: int
+    """Of main memory for each block."""
+
+
+class GpuEntry(GroupMemory, Entry):
+    def __init__(self, layout: Layout, chip: Chip) -> None:
+        super().__init__(layout.threads)
+        self._layout, self._chip = layout, chip
+
+    def source(self, graph: Graph, words: Words, shared: Container[int]) -> Source:
+        threads, block, budget, registers = self._layout
+        self._reread, groups = _reread_arguments(graph), block // threads
+        self.write("<words>")
+        number, *grid = (
+            self.cast(a, INDEX)
+            for a in (
+                self.digits(self.thread, [0, threads])[0],
+                self.special("ctaid.x"),
+                self.special("nctaid.x"),
+            )
+        )
+        first, taken = (self.apply("multiply", a, groups) for a in grid)
+        first, members = self.apply("add", first, number), self.integer(words.members)
+        scratch, member = self.word(words.members + 1, "ptr"), self.variable(first)
+        self.write("<spaces>")
+        top = self.label()
+        self.members = self.get(member)
+        with self.if_any(self.apply("less", self.members, members), top):
+            self.run_members(graph, words, shared)
+            self.set(member, members)
+            with self.if_any(self.apply("less", taken, members)):
+                self.set(member, self.apply("add", taken, self._claimed(scratch)))
+        on_chip, off_chip = self.space.place(budget)
+        on_chip, off_chip = staggered(on_chip, threads), -(-off_chip // 128) * 128
+
+        def filled(blank: re.Match) -> str:
+            if blank[1] == "words":
+                return f"%words = getelementptr i64, ptr %parameters, i64 {len(self.constants)}"
+            if blank[1] == "spaces":
+                return (
+                    "%shared = addrspacecast ptr addrspace(3) @shared to ptr\n"
+                    f"%on_chip = getelementptr [{on_chip} x i8], ptr %shared, {number}\n"
+                    f"%off_chip = getelementptr [{off_chip} x i8], ptr {scratch}, {first}, "
+                    f"i32 {COUNTER_BYTES}"
+                )
+            room = self.space.rooms[int(blank[2])]
+            return f"ptr %{'on' if room.is_on_chip else 'off'}_chip, i32 {room.offset}"
+
+        count = len(self.constants) + words.members + 2
+        self._chip.check_parameters(count)
+        header = (
+            f"ptx_kernel void @kernel(ptr byval([{count} x i64]) align 8 %parameters) "
+            f'"nvvm.maxntid"="{block}" "nvvm.maxnreg"="{registers}"'
+        )
+        text = re.sub(r"<(words|spaces|room (\d+))>", filled, self.text(header))
+        declaration = "@shared = external addrspace(3) global [0 x i8], align 16"
+        text = "\n".join([declaration, *self.module.values(), text])
+        return Source(text, self.constants, block, groups, on_chip * groups, off_chip * groups)
+
+    def _claimed(self, counter: str) -> Register:
+        """How many members were claimed before this group's next one."""
+        count = self.variable(constant(0, INDEX))
+        with self.once():
+            self.set(
+                count, Register(self.fresh(f"atomicrmw add ptr {counter}, i64 1 monotonic"), INDEX)
+            )
+        return self.joined([("add", self.get(count))])[0]
+
+    def staged(self, argument: Node, a: Value) -> Value:
+        """What is read again and again is copied, if it may stay on the chip or gains by a turn."""
+        size = math.prod(a.shape)
+        gains = 2 * argument.nbytes <= self._layout.budget or self.row_axis(a.shape) == 0
+        if size <= SMALL or argument.attr not in self._reread or not gains:
+            return a
+        return self.copy(a, self.allocated(a.shape, a.dtype, 1))
+
+    def contract(self, task: Task) -> None:
+        task = task._replace(operands=[self.addressable(a) for a in task.operands])
+        if not (self._chip.has_tensor_cores and tensor_cores.suits_tensor_cores(self, task)):
+            contractions.contract(self, task)
+        elif parts := tensor_cores.multiply(self, task):
+            total = task.node._replace(op="sum", attr=(0,))
+            work = work_of(total, [parts.shape])
+            contractions.contract(self, Task(total, work, [parts], task.result))  # type: ignore[arg-type]
+
+    @contextlib.contextmanager
+    def entries_of_stack(self, body: Graph, count: int) -> Iterator[Index]:
+        """Smaller groups each take some of the entries, where the entries are small."""
+        whole = self.group
+        size = max(threads_for(body), whole.size >> (count - 1).bit_length())
+        if size >= min(whole.size, 2 * WARP):
+            with self.along(count) as i:
+                yield i
+            return
+        hands, hand = whole.size // size, self.digits(whole.lane, [0, size])[0]
+        number = self.apply("add", self.apply("multiply", whole.number, hands), hand)
+        part = self.group_of(size)._replace(copies=whole.copies * hands, number=number)
+        with self.apart(part), self.dealt(count, hands, hand) as j:
+            yield Index.of(j)
+
+    def emit_links(self, node: Node, index: Value) -> Value:
+        """One thread makes them, so their order, and so each sum's rounding, is always the same."""
+        index, count, rows = self.addressable(index), index.shape[0], node.attr
+        links, end = self.allocated(node.shape, INT, 1), in_registers([constant(-1, INT)], (), INT)
+        self.copy(end.viewed((rows,), (0,)), links.viewed((rows,), (1,)))
+        with self.once(), self.repeat(count) as i:
+            row = self.row_number(self.read(index, (Index.of(i),)), rows)
+            self.put(links, Index.of(i).plus(rows), self.read_again(links, row))
+            self.put(links, row, i)
+        return links
+
+    def emit_linked_sum(self, node: Node, values: Value, links: Value) -> Value:
+        values, result = self.addressable(values), self.allocated(node.shape, node.dtype, 1)
+        with self.nested(node.shape) as index:
+            total = self.variable(constant(0, node.dtype))
+            link, top = self.variable(self.read(links, index[:1])), self.label()
+            with self.if_any(self.apply("greater_equal", i := self.get(link), 0), top):
+                entry = self.read(values, (Index.of(i), *index[1:]))
+                self.set(total, self.apply("add", self.get(total), entry))
+                self.set(link, self.read(links, (Index.of(i).plus(node.shape[0]),)))
+            self.put(result, result.place(index), self.get(total))
+        return result
+
+
+def _reread_arguments(graph: Graph) -> set[int]:
+    """Those that a product or a block reads, other than as the start of a loop's state."""
+    sources: list[int | None] = []
+    found = set()
+    for node in graph.nodes:
+        is_part = node.op in ("real", "imag") or is_view(node, graph.nodes)
+        sources.append(
+            node.attr if node.op in INPUTS else sources[node.args[0]] if is_part else None
+        )
+        if node.op in ("matmul", "loop", "branch", "each", "take"):
+            skipped = len(node.attr[0].outputs) if node.op == "loop" else 0
+            found |= {sources[i] for i in node.args[skipped:]}
+    return {number for number in found if number is not None}
