@@ -107,15 +107,27 @@ define internal void @nvvm.barrier.cta.sync.aligned.all(i32 %name) {{
   call void @meet(i32 %size)
   ret void
 }}
-; A thread that its own mask leaves out waits for ever.
 define internal void @nvvm.bar.warp.sync(i32 %mask) {{
-  %me = load i32, ptr @thread
-  %own = call i32 @llvm.fshr.i32(i32 %mask, i32 %mask, i32 %me)
-  %named = trunc i32 %own to i1
-  %count = call i32 @llvm.ctpop.i32(i32 %mask)
-  %size = select i1 %named, i32 %count, i32 1024
-  call void @meet(i32 %size)
+  call void @meet(i32 32)
   ret void
+}}
+define internal i1 @nvvm.vote.any.sync(i32 %mask, i1 %flag) {{
+  %own = call ptr @letter(i32 -1, i32 0, i32 0)
+  store i1 %flag, ptr %own
+  call void @meet(i32 32)
+  br label %lanes
+lanes:
+  %lane = phi i32 [0, %0], [%next, %lanes]
+  %before = phi i1 [false, %0], [%any, %lanes]
+  %at = call ptr @letter(i32 -32, i32 %lane, i32 0)
+  %theirs = load i1, ptr %at
+  %any = or i1 %before, %theirs
+  %next = add i32 %lane, 1
+  %more = icmp ult i32 %next, 32
+  br i1 %more, label %lanes, label %end
+end:
+  call void @meet(i32 32)
+  ret i1 %any
 }}
 define internal ptr @letter(i32 %kept, i32 %flipped, i32 %n) {{
   %me = load i32, ptr @thread
@@ -218,7 +230,7 @@ run:
 """
 
 _ON_THE_CPU = {
-    r"@shared = .*": "",
+    r"(@shared =|module asm) .*": "",
     r"ptx_kernel void @kernel\(.*\) \"\S+ \"\S+": "internal void @body(ptr %parameters)",
     r"addrspacecast .*": "call ptr @setting(i64 3)",
     r"call i32 @llvm.nvvm.read.ptx.sreg.tid.x\(\)": "load i32, ptr @thread",

@@ -65,7 +65,7 @@ class Product(Wrapper):
     def dim(self) -> int:
         return sum(factor.dim for factor in self.factors)
 
-    @property
+    @functools.cached_property
     def _point_specs(self) -> Tree:
         return Parts(factor._point_specs for factor in self.factors)
 

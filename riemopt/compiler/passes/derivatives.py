@@ -1,5 +1,6 @@
 """Derivatives of what a symbolic trace has recorded, as further steps in the same trace."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -128,13 +129,30 @@ def _through_map(step: Array, given: dict[int, Array], wanted: list[int]) -> lis
     inner = Simplifier()
     arguments, outputs = inner.adopt(step.node.attr)
     cotangents = [inner.argument("array", g.shape[1:], g.dtype) for g in given.values()]
-    results = pull_back([outputs[i] for i in given], cotangents, [arguments[i] for i in wanted])
+    if not (read := [i for i in wanted if i in arguments]):
+        return []
+    results = pull_back([outputs[i] for i in given], cotangents, [arguments[i] for i in read])
     graph = inner.finish(results)
     graph = graph.pruned(graph.outputs)
     stacks = [*step.operands, *given.values()]
+    if early := _before_cotangents(graph, len(step.operands)):
+        found = record_map(graph.pruned(early), step.operands)
+        graph, stacks = graph.given(early, len(stacks)).pruned(graph.outputs), [*stacks, *found]
     used = sorted({0, *(node.attr for node in graph.nodes if node.op in INPUTS)})
     nodes = [
         node._replace(attr=used.index(node.attr)) if node.op in INPUTS else node
         for node in graph.nodes
     ]
-    return list(record_map(Graph(nodes, graph.outputs), [stacks[i] for i in used]))
+    answers = dict(zip(read, record_map(Graph(nodes, graph.outputs), [stacks[i] for i in used])))
+    return [answers.get(i) for i in wanted]
+
+
+def _before_cotangents(graph: Graph, operands: int) -> list[int]:
+    """What a reverse graph makes of calls on its operands alone. As a map of their own, these
+    share work with the forward one in a kernel, and are done once for many Hessian products."""
+    late, called = graph.reached_from(range(operands, sys.maxsize)), set()
+    for i, node in enumerate(graph.nodes):
+        if not late[i] and (node.op in ("call", "map") or not called.isdisjoint(node.args)):
+            called.add(i)
+    read = {i for node, is_late in zip(graph.nodes, late) if is_late for i in node.args}
+    return sorted(called & read)

@@ -137,6 +137,7 @@ def _widened(arrays: Sequence[Array], members: int) -> tuple[Array, ...]:
 def replay(graph: Graph, arguments: Sequence[Any], trace: Trace) -> tuple[Tracer, ...]:
     """A kernel's trace gets the steps inside of calls. A symbolic one gets the calls."""
     values: list[Any] = []
+    mapped: dict[Node, tuple] = {}
     for node in graph.nodes:
         operands = [values[i] for i in node.args]
         if node.op in INPUTS:
@@ -144,12 +145,16 @@ def replay(graph: Graph, arguments: Sequence[Any], trace: Trace) -> tuple[Tracer
         elif trace.symbolic or node.op not in ("call", "map", "result"):
             value = trace.add(*node._replace(args=tuple(a.position for a in operands)))
         elif node.op == "map":
-            value = for_each_entry(functools.partial(_replay_entry, node.attr), *operands)
+            if node not in mapped:  # all maps of these stacks at once, so that they share work
+                maps = [a for a in graph.nodes if a.op == "map" and a.args == node.args]
+                together = functools.partial(_replay_entry, [a.attr for a in maps])
+                mapped.update(zip(maps, for_each_entry(together, *operands)))
+            value = mapped[node]
         else:
             value = node.attr.run(operands) if node.op == "call" else operands[0][node.attr]
         values.append(value)
     return tuple(values[i] for i in graph.outputs)
 
 
-def _replay_entry(graph: Graph, *entries: Tracer) -> tuple[Tracer, ...]:
-    return replay(graph, entries, entries[0].trace)
+def _replay_entry(graphs: Sequence[Graph], *entries: Tracer) -> tuple:
+    return tuple(replay(graph, entries, entries[0].trace) for graph in graphs)

@@ -40,8 +40,10 @@ inv.reversed_by(lambda i, g, y, a: -(adjoint(y[0]) @ g[0] @ adjoint(y[0])))
 @primitive(lambda a: [((), a.dtype), ((), real_dtype(a.dtype))])
 def slogdet(a: Array) -> tuple[Array, Array]:
     """The determinant's phase and the logarithm of its modulus: 0 and -inf where a is singular."""
-    by_library = choose(a, "library", "elimination") == "library"
-    return tuple(np.linalg.slogdet(a)) if by_library else gauss_jordan(a)
+    if choose(a, "library", "elimination") == "library":
+        return tuple(np.linalg.slogdet(a))
+    # The same steps as for the inverse, which the derivative needs.
+    return gauss_jordan(a, np.broadcast_to(eye_like(a), a.shape))[:2]
 
 
 @slogdet.reversed_by

@@ -6,10 +6,21 @@ exponentials (Bhatia, Positive Definite Matrices, 2007, section 6.1).
 
 import math
 
+import numpy as np
+
 from ..._core.arrays import Array
-from ...compiler import when
+from ...compiler import when, while_loop
 from ...linalg import basics
-from ...linalg.basics import adjoint, eye_like, gram, hermitian_part, norm, root_bound
+from ...linalg.basics import (
+    adjoint,
+    eye_like,
+    gram,
+    hermitian_part,
+    largest,
+    norm,
+    root_bound,
+    scaled,
+)
 from ...linalg.decompositions.cholesky import cholesky_pair
 from ...linalg.decompositions.polar_factors import polar
 from ...linalg.functions.general import definite_log
@@ -70,12 +81,24 @@ def exp(x: Array, v: Array) -> Array:
 
 def _white_log(w: Array, y: Array) -> Array:
     """log(wᴴ y w). Forming that product loses digits as its condition, which may be 1e20."""
-    log = definite_log(_congruent(w, y))
-    return when(~(root_bound(log @ log) < _WIDEST_DIRECT_LOG), _log_from_factors, log, w, y)
+    product = _congruent(w, y)
+    return while_loop(_needs_attempt, _attempt, (product, np.ones_like(largest(y))), w, y)[0]
 
 
-def _log_from_factors(_: Array, w: Array, y: Array) -> Array:
-    return 2 * definite_log(polar(cholesky_pair(y)[0] @ w)[1])
+def _needs_attempt(state: tuple, *_: object) -> Array:
+    return state[1] > 0
+
+
+def _attempt(state: tuple, w: Array, y: Array) -> tuple:
+    """The state is a root of the product and which root it is, or the logarithm and 0."""
+    root, degree = state
+    log = scaled(degree, definite_log(root))
+    again = (degree == 1) & ~(root_bound(log @ log) < _WIDEST_DIRECT_LOG)
+    return when(again, _root_from_factors, log, w, y), np.where(again, degree + 1, 0)
+
+
+def _root_from_factors(_: Array, w: Array, y: Array) -> Array:
+    return polar(cholesky_pair(y)[0] @ w)[1]
 
 
 def log(x: Array, y: Array) -> Array:

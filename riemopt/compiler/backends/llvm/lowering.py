@@ -1,8 +1,9 @@
 """Writes a graph, with its loops and branches, for the members in hand."""
 
 import abc
+import contextlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -13,7 +14,7 @@ from ..base import Unsupported
 from .fused_loops import Task, run_loop, spelled_out
 from .instructions import BOOL, Register, constant
 from .schedule import Schedule, source_axes
-from .values import SMALL, Index, Memory, Storage, Value, extent, in_registers, packed_strides
+from .values import Index, Memory, Storage, Value, extent, in_registers, packed_strides
 
 
 class Lowering(Memory, abc.ABC):
@@ -29,9 +30,20 @@ class Lowering(Memory, abc.ABC):
     def contract(self, task: Task) -> None:
         """A product or partial sum that needs loops of its own."""
 
+    def make_room(self, body: Graph, values: dict[int, Any]) -> None:
+        """Before a block, a chance to move these values out of registers."""
+
+    @property
+    def is_in_step(self) -> bool:
+        """Whether several members take each branch together, if any of them does."""
+        return self.lanes > 1
+
+    def if_any_member(self, flags: Register, then_back_to: str | None) -> AbstractContextManager:
+        return self.if_any(flags, then_back_to)
+
     def run(self, graph: Graph, argument: Callable[[Node], Any], targets: Any = None) -> list[Any]:
         """The graph's results. `targets` has places that some of them must end up in."""
-        schedule, nodes, values = Schedule(graph, self.row_axis), graph.nodes, {}  # type: ignore[var-annotated]
+        schedule, nodes, values = Schedule(graph, self), graph.nodes, {}  # type: ignore[var-annotated]
         homes = {graph.outputs[i]: target for i, target in (targets or {}).items()}
 
         def value(p: int) -> Any:
@@ -63,6 +75,8 @@ class Lowering(Memory, abc.ABC):
             elif node.op in INPUTS:
                 values[p] = argument(node)
             elif emit := getattr(self, f"emit_{node.op}", None):
+                if node.op in ("loop", "branch", "each"):
+                    self.make_room(node.attr[0], values)
                 values[p] = emit(node, *map(value, node.args))
             else:
                 raise Unsupported(f"kernels have no {node.op}")
@@ -82,7 +96,7 @@ class Lowering(Memory, abc.ABC):
         return self.fresh(f"load {kind}, ptr {self.moved('%words', number, 8)}")
 
     def _constant(self, array: np.ndarray) -> Value:
-        if array.size <= SMALL:
+        if array.size <= self.small:
             return in_registers(
                 [constant(a, array.dtype) for a in array.flat], array.shape, array.dtype
             )
@@ -99,14 +113,14 @@ class Lowering(Memory, abc.ABC):
         return self._constant(np.eye(*node.shape, dtype=node.dtype))
 
     def emit_reshape(self, node: Node, a: Value) -> Value:
-        if math.prod(a.shape) <= SMALL:
+        if math.prod(a.shape) <= self.small:
             return in_registers([self.read(a, i) for i in np.ndindex(a.shape)], node.shape, a.dtype)
         return self.laid_out(a, packed_strides(a.shape)).viewed(
             node.shape, packed_strides(node.shape)
         )
 
     def emit_concatenate(self, node: Node, *parts: Value) -> Value:
-        if math.prod(node.shape) <= SMALL:
+        if math.prod(node.shape) <= self.small:
             entries = [self.read(a, i) for a in parts for i in np.ndindex(a.shape)]
             numbers = iter(range(len(entries)))
             places = [np.fromiter(numbers, int, math.prod(a.shape)).reshape(a.shape) for a in parts]
@@ -132,13 +146,11 @@ class Lowering(Memory, abc.ABC):
     emit_imag = emit_real
 
     def emit_scatter(self, _: Node, table: str, index: Value, a: Value, condition: Value) -> None:
-        with self.if_any(mask := self.restricted(condition)), self.once():
+        place, entry, mask = self.single(index), self.single(a), self.restricted(condition)
+        with self.once(), self.if_any(mask):
             if self.lanes == 1:
-                return self.store(
-                    self.moved(table, self.single(index), a.dtype.itemsize), self.single(a)
-                )
-            places, mask = (self.splat(b, self.lanes) for b in (self.single(index), mask))
-            self.scatter(table, places, self.single(a), mask)
+                return self.store(self.moved(table, place, a.dtype.itemsize), entry)
+            self.scatter(table, self.splat(place, self.lanes), entry, self.splat(mask, self.lanes))
 
     def restricted(self, condition: Value) -> Register:
         flags = self.single(condition)
@@ -147,18 +159,26 @@ class Lowering(Memory, abc.ABC):
     def emit_each(self, node: Node, *operands: Value) -> list[Value]:
         graph, count, stacked = node.attr
         given = [self.addressable(a) if is_stack else a for a, is_stack in zip(operands, stacked)]
-        results = []
+        results, rows = [], self.stack_rows(graph, count)
         for end in (graph.nodes[i] for i in graph.outputs):
             strides = self.usual_strides(end.shape)
-            strides = (extent(end.shape, strides) * (count > 1), *strides)
-            results.append(self.allocated((count, *end.shape), end.dtype, self.lanes, strides))
-        with self.entries_of_stack(graph, count) as i:
+            strides = (extent(end.shape, strides) * (rows > 1), *strides)
+            stack = self.allocated((rows, *end.shape), end.dtype, self.lanes, strides)
+            results.append(stack)
+        with self.entries_of_stack(graph, count) as (i, j):
             own = [a.row(i) if is_stack else a for a, is_stack in zip(given, stacked)]
-            self.run(graph, lambda node: own[node.attr], dict(enumerate(a.row(i) for a in results)))
-        return results
+            self.run(graph, lambda node: own[node.attr], dict(enumerate(a.row(j) for a in results)))
+        return [a.viewed((count, *a.shape[1:]), a.strides) for a in results]
 
-    def entries_of_stack(self, body: Graph, count: int) -> AbstractContextManager[Index]:
-        return self.along(count)
+    def stack_rows(self, body: Graph, count: int) -> int:
+        """Of a stack's results, which may have spare ones."""
+        return count
+
+    @contextlib.contextmanager
+    def entries_of_stack(self, body: Graph, count: int) -> Iterator[tuple[Index, Index]]:
+        """The row of the operands, and that of the results."""
+        with self.along(count) as i:
+            yield i, i
 
     def emit_loop(self, node: Node, condition: Value, *given: Any) -> list[Value]:
         """The graph's results replace its first arguments. A loop's last is its next condition."""
@@ -173,7 +193,7 @@ class Lowering(Memory, abc.ABC):
             entries = {i: a.entries(results[i]) for i, a in carried.items()}
             going = in_registers([self.single(results[-1])], (), BOOL) if loops else condition
             for i, a in carried.items():
-                a.set(entries[i])
+                a.set(entries[i], None if count or self.lanes > 1 else self.active)
             return going
 
         def present() -> list[Any]:
@@ -187,9 +207,11 @@ class Lowering(Memory, abc.ABC):
             return present()
         live, outer = self.variable(self.restricted(condition), self.lanes), self.active
         top = self.label() if loops else None
-        with self.if_any(flags := self.get(live), top):
-            if self.lanes > 1:
-                self.active, graph = flags, _keeping_idle(graph, changed, given)
+        with self.if_any_member(flags := self.get(live), top):
+            if self.is_in_step:
+                # With a pointer of its own, an idle member need only leave that as it is.
+                kept = [i for i in changed if self.lanes > 1 or carried[i].is_small]
+                self.active, graph = flags, _keeping_idle(graph, kept, given)
             self.set(
                 live,
                 self.restricted(one_pass(graph, [*present(), in_registers([flags], (), BOOL)])),
@@ -226,9 +248,9 @@ class _Carried:
     buffers, so that no pass has to copy it."""
 
     def __init__(self, code: Lowering, start: Value, loops: bool) -> None:
-        self._code, self._is_small = code, math.prod(start.shape) <= SMALL
+        self._code, self.is_small = code, math.prod(start.shape) <= code.small
         self._shape, self._dtype = shape, dtype = start[:2]
-        if self._is_small:
+        if self.is_small:
             self._variables = [code.variable(a, code.lanes) for a in self.entries(start)]
             return
         self._buffers = [code.allocated(shape, dtype, code.lanes) for _ in range(1 + loops)]
@@ -244,25 +266,29 @@ class _Carried:
         return self._buffers[0]._replace(storage=storage)
 
     def get(self) -> Value:
-        if self._is_small:
+        if self.is_small:
             return in_registers([*map(self._code.get, self._variables)], self._shape, self._dtype)
         return self._at(self._code.fresh(f"load ptr, ptr {self._pointer}"))
 
     def spare(self, old: Value) -> Value | None:
         """Where the next value is to be computed."""
-        if self._is_small:
+        if self.is_small:
             return None
         first, last = (self._buffers[i].storage.pointer for i in (0, -1))
         is_taken = self._code.let(f"icmp eq ptr {old.storage.pointer}, {first}")
         return self._at(self._code.let(f"select i1 {is_taken}, ptr {last}, ptr {first}"))
 
     def entries(self, a: Value) -> list[Any]:
-        if self._is_small:
+        if self.is_small:
             return [self._code.read(a, index) for index in np.ndindex(a.shape)]
         return [a.storage.pointer]
 
-    def set(self, entries: list[Any]) -> None:
-        if not self._is_small:
-            return self._code.write(f"store ptr {entries[0]}, ptr {self._pointer}")
+    def set(self, entries: list[Any], is_active: Register | None = None) -> None:
+        if not self.is_small:
+            (pointer,) = entries
+            if is_active:
+                old = self.get().storage.pointer
+                pointer = self._code.let(f"select {is_active}, ptr {pointer}, ptr {old}")
+            return self._code.write(f"store ptr {pointer}, ptr {self._pointer}")
         for variable, entry in zip(self._variables, entries):
             self._code.set(variable, entry)

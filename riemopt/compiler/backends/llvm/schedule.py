@@ -7,18 +7,15 @@ A value that nothing outside of its loop reads is never stored.
 
 import collections
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 from ...._core.arrays import Shape
 from ...ir.elementwise import ELEMENTWISE
 from ...ir.graph import Graph, Node
-from .values import SMALL
+from .values import SMALL, Memory
 
 _LARGEST_FACTOR, _MOST_SUMS = 36, 24
 """Entries of the small matrix in a product that is done row by row, and of one summed over rows."""
-
-RowAxis = Callable[[Shape], int | None]
 
 
 class Work(NamedTuple):
@@ -60,21 +57,23 @@ def work_of(node: Node, shapes: list[Shape]) -> Work | None:
     return None
 
 
-def _loop_axes(node: Node, work: Work, row_axis: RowAxis) -> tuple[int, ...] | None:
+def _loop_axes(node: Node, work: Work, memory: Memory) -> tuple[int, ...] | None:
     """None if the operation needs loops of its own, and () if it needs none."""
     size, results = math.prod(work.space), math.prod(node.shape)
     if node.op == "matmul":
-        if results <= SMALL and size <= 4 * SMALL and max(work.space) <= SMALL:
+        if max(results, *work.space) <= memory.small and size <= 4 * memory.small:
             return ()
         axis = work.space.index(max(work.space))
         if axis == len(node.shape):
             fits = results <= _MOST_SUMS
         else:
-            fits = size <= _LARGEST_FACTOR * work.space[axis] and row_axis(node.shape) == axis
+            fits = (
+                size <= _LARGEST_FACTOR * work.space[axis] and memory.row_axis(node.shape) == axis
+            )
         return (axis,) if fits and work.space[axis] > SMALL else None
-    if size <= SMALL:
+    if size <= memory.small:
         return ()
-    if (long := row_axis(work.space)) is not None:
+    if (long := memory.row_axis(work.space)) is not None:
         return (long,)
     if node.op in ("sum", "max") and results > 1:
         return None
@@ -97,7 +96,7 @@ def source_axes(node: Node, source: Shape) -> list[int | None]:
 
 
 class Schedule:
-    def __init__(self, graph: Graph, row_axis: RowAxis) -> None:
+    def __init__(self, graph: Graph, memory: Memory) -> None:
         self.work: dict[int, Work] = {}
         self.looped: set[int] = set()
         self.base: list[int] = []
@@ -107,7 +106,7 @@ class Schedule:
         self._readers: dict[int, list[tuple[int, bool]]] = collections.defaultdict(list)
         levels: dict[int, int] = {}
         for p, node in enumerate(graph.nodes):
-            if self._note(p, node, row_axis):
+            if self._note(p, node, memory):
                 levels[p] = max([0, *(levels[b] + gap for b, gap in self._needs(p, node))])
         for p in sorted(self.looped, reverse=True):  # wait for a reader whose loop it can share
             if readers := self._readers[p]:
@@ -135,7 +134,7 @@ class Schedule:
         for p in sorted(last.keys() - kept):
             self.spent[last[p]].append(p)
 
-    def _note(self, p: int, node: Node, row_axis: RowAxis) -> bool:
+    def _note(self, p: int, node: Node, memory: Memory) -> bool:
         """Whether the node needs a step, as all but views do."""
         if is_view(node, self._nodes):
             source, outer = self._nodes[node.args[0]].shape, self._axes[node.args[0]]
@@ -152,7 +151,7 @@ class Schedule:
         self._axes.append(list(range(len(node.shape))))
         self.base.append(p)
         if work := work_of(node, [self._nodes[i].shape for i in node.args]):
-            axes = _loop_axes(node, work, row_axis)
+            axes = _loop_axes(node, work, memory)
             self.work[p] = work._replace(loop_axes=axes)  # type: ignore[arg-type]
             self.looped.update([p] if axes else [])
         return True

@@ -104,6 +104,8 @@ class Memory(Function):
     With one lane, vectors of `vector_bytes` run along the innermost loop instead.
     """
 
+    small = SMALL
+
     def __init__(self, lanes: int, vector_bytes: int, registers: int) -> None:
         super().__init__({})
         self.lanes, self.vector_bytes, self.registers = lanes, vector_bytes, registers
@@ -213,7 +215,7 @@ class Memory(Function):
             yield [loops.enter_context(self.along(n, w)) for n, w in zip(lengths, widths)]
 
     def copy(self, a: Value, target: Value) -> Value:
-        if math.prod(a.shape) <= SMALL:
+        if math.prod(a.shape) <= self.small:
             entries = [(target.place(index), self.read(a, index)) for index in np.ndindex(a.shape)]
             with self.once():
                 for place, entry in entries:

@@ -43,7 +43,7 @@ def contract(code: GroupMemory, task: Task) -> None:
         )
         for a, axes in zip(operands, operand_axes)
     )
-    (threads, lane, mask), lengths = code.group[:3], [space[i] for i in summed]
+    (threads, lane), lengths = code.group[:2], [space[i] for i in summed]
     words = max(1, node.dtype.itemsize // 4)
     job = _Job(tuple(space[i] for i in kept), math.prod(lengths), reads, words, threads)
     sides, split = _plan(job)
@@ -70,7 +70,7 @@ def contract(code: GroupMemory, task: Task) -> None:
             for index, total in zip(indices, totals):
                 entry = [(index | inner).get(axis, 0) for axis in range(len(space))]
                 add_term(code, op, total, term(code, task, entry))
-        entries = [code.across_lanes(op, code.get(total), split, mask) for total in totals]
+        entries = [code.across_lanes(op, code.get(total), split) for total in totals]
         with code.if_below(number, tiles, passes), code.if_below(share, 1, split):
             for place, index, value in zip(places, indices, entries):
                 with contextlib.ExitStack() as inside:

@@ -1,29 +1,32 @@
 """A GPU's kernel, whose one parameter holds all of the words.
 
 The last is the address of main memory: a counter, and then room for what does not fit on the chip.
-If the blocks are too few for the members, groups claim more from the counter, which must begin at 0.
+If the blocks are too few for the members, groups claim more from the counter, which begins at 0.
 """
 
 import contextlib
 import math
 import re
 from collections.abc import Container, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ....ir.graph import INPUTS, Graph, Node
 from ..entry import Entry, Words
 from ..fused_loops import Task
-from ..instructions import INDEX, Register, constant
+from ..instructions import BOOL, INDEX, Register, constant
 from ..schedule import is_view, work_of
-from ..values import SMALL, Index, Value, in_registers
+from ..values import Index, Storage, Value, in_registers
 from . import contractions, tensor_cores
-from .groups import INT, WARP, GroupMemory
+from .groups import ALL_LANES, INT, WARP, GroupMemory
 from .sizing import Chip, Layout, threads_for
 from .work_space import staggered
 
 COUNTER_BYTES = 128
+
+_LEAST_SPARING, _LARGE_BLOCK = 4, 50
+"""Groups of so many threads spare their registers for blocks of so many nodes."""
 
 
 class Source(NamedTuple):
@@ -42,9 +45,10 @@ class GpuEntry(GroupMemory, Entry):
     def __init__(self, layout: Layout, chip: Chip) -> None:
         super().__init__(layout.threads)
         self._layout, self._chip = layout, chip
+        self.small = layout.small
 
     def source(self, graph: Graph, words: Words, shared: Container[int]) -> Source:
-        threads, block, budget, registers = self._layout
+        threads, block, budget, registers, *_ = self._layout
         self._reread, groups = _reread_arguments(graph), block // threads
         self.write("<words>")
         number, *grid = (
@@ -60,8 +64,10 @@ class GpuEntry(GroupMemory, Entry):
         scratch, member = self.word(words.members + 1, "ptr"), self.variable(first)
         self.write("<spaces>")
         top = self.label()
-        self.members = self.get(member)
-        with self.if_any(self.apply("less", self.members, members), top):
+        is_inside = self.apply("less", own := self.get(member), members)
+        with self.if_any_member(is_inside, top):
+            # To stay in step, spare groups repeat the last member.
+            self.members = self.apply("minimum", own, self.apply("subtract", members, 1))
             self.run_members(graph, words, shared)
             self.set(member, members)
             with self.if_any(self.apply("less", taken, members)):
@@ -90,6 +96,7 @@ class GpuEntry(GroupMemory, Entry):
         )
         text = re.sub(r"<(words|spaces|room (\d+))>", filled, self.text(header))
         declaration = "@shared = external addrspace(3) global [0 x i8], align 16"
+        declaration += "" if self._layout.unrolls else '\nmodule asm ".pragma \\22nounroll\\22;"'
         text = "\n".join([declaration, *self.module.values(), text])
         return Source(text, self.constants, block, groups, on_chip * groups, off_chip * groups)
 
@@ -106,7 +113,7 @@ class GpuEntry(GroupMemory, Entry):
         """What is read again and again is copied, if it may stay on the chip or gains by a turn."""
         size = math.prod(a.shape)
         gains = 2 * argument.nbytes <= self._layout.budget or self.row_axis(a.shape) == 0
-        if size <= SMALL or argument.attr not in self._reread or not gains:
+        if size <= self.small or argument.attr not in self._reread or not gains:
             return a
         return self.copy(a, self.allocated(a.shape, a.dtype, 1))
 
@@ -119,20 +126,51 @@ class GpuEntry(GroupMemory, Entry):
             work = work_of(total, [parts.shape])
             contractions.contract(self, Task(total, work, [parts], task.result))  # type: ignore[arg-type]
 
-    @contextlib.contextmanager
-    def entries_of_stack(self, body: Graph, count: int) -> Iterator[Index]:
-        """Smaller groups each take some of the entries, where the entries are small."""
-        whole = self.group
-        size = max(threads_for(body), whole.size >> (count - 1).bit_length())
-        if size >= min(whole.size, 2 * WARP):
-            with self.along(count) as i:
-                yield i
+    @property
+    def is_in_step(self) -> bool:
+        return 1 < self.group.size < WARP
+
+    def if_any_member(self, flags: Register, then_back_to: str | None) -> Any:
+        if self.is_in_step:
+            vote = f"call i1 @llvm.nvvm.vote.any.sync({ALL_LANES}, {flags})"
+            flags = Register(self.fresh(vote), BOOL)
+        return self.if_any(flags, then_back_to)
+
+    def make_room(self, body: Graph, values: dict[int, Any]) -> None:
+        """In the work space a value takes room once, and in registers once for each thread."""
+        if self.group.size < _LEAST_SPARING or len(body.walk()) < _LARGE_BLOCK:
             return
-        hands, hand = whole.size // size, self.digits(whole.lane, [0, size])[0]
+        held = {a.storage: a.dtype for a in _values_in([*values.values()]) if a.storage.registers}
+        held = {s: dtype for s, dtype in held.items() if s.registers[0].name[0] == "%"}
+        places = {s: self.allocated((len(s.registers),), dtype, 1) for s, dtype in held.items()}
+        with self.once():
+            for storage, place in places.items():
+                for i, register in enumerate(storage.registers):
+                    self.put(place, Index(i), register)
+        values.update(zip(values, _moved([*values.values()], places)))
+        self.known = {key: name for key, name in self.known.items() if isinstance(key, str)}
+
+    def _hands(self, body: Graph, count: int) -> int:
+        """How many smaller groups each take some of a stack's entries."""
+        size = max(threads_for(body), self.group.size >> (count - 1).bit_length())
+        return max(1, self.group.size // size) if size <= WARP else 1
+
+    def stack_rows(self, body: Graph, count: int) -> int:
+        return -(-count // (hands := self._hands(body, count))) * hands
+
+    @contextlib.contextmanager
+    def entries_of_stack(self, body: Graph, count: int) -> Iterator[tuple[Index, Index]]:
+        """To stay in step, spare groups repeat the last entry."""
+        whole, hands, rows = self.group, self._hands(body, count), self.stack_rows(body, count)
+        if hands == 1:
+            with super().entries_of_stack(body, count) as pair:
+                yield pair
+            return
+        hand = self.digits(whole.lane, [0, size := whole.size // hands])[0]
         number = self.apply("add", self.apply("multiply", whole.number, hands), hand)
         part = self.group_of(size)._replace(copies=whole.copies * hands, number=number)
-        with self.apart(part), self.dealt(count, hands, hand) as j:
-            yield Index.of(j)
+        with self.space.split(), self.apart(part), self.dealt(rows, hands, hand) as j:
+            yield contractions.clamped(self, Index.of(j), rows, count), Index.of(j)
 
     def emit_links(self, node: Node, index: Value) -> Value:
         """One thread makes them, so their order, and so each sum's rounding, is always the same."""
@@ -171,3 +209,18 @@ def _reread_arguments(graph: Graph) -> set[int]:
             skipped = len(node.attr[0].outputs) if node.op == "loop" else 0
             found |= {sources[i] for i in node.args[skipped:]}
     return {number for number in found if number is not None}
+
+
+def _values_in(tree: Any) -> list[Value]:
+    """A block's results are a list, and a complex value a pair."""
+    if isinstance(tree, Value):
+        return [tree]
+    return [a for part in tree for a in _values_in(part)] if isinstance(tree, list | tuple) else []
+
+
+def _moved(tree: Any, places: dict[Storage, Value]) -> Any:
+    if isinstance(tree, Value):
+        return (
+            tree._replace(storage=places[tree.storage].storage) if tree.storage in places else tree
+        )
+    return [_moved(part, places) for part in tree] if isinstance(tree, list | tuple) else tree

@@ -1,7 +1,8 @@
 """A group of GPU threads that works on one member.
 
 Every thread holds all of the small values, with the same bits, so a group never parts ways at the
-graph's branches. The passes of a loop over a large array are dealt out to its threads.
+graph's branches. The passes of a loop over a large array are dealt out to its threads. Groups
+that share a warp stay in step, since exchanges within a part of a warp are slow to compile and run.
 """
 
 import collections
@@ -19,6 +20,7 @@ from ..values import Index, Memory, Storage, Value, extent, packed_strides
 from .work_space import Room, WorkSpace, staggered
 
 WARP, INT = 32, np.dtype(np.int32)
+ALL_LANES = constant(-1, INT)
 
 _LEAST_FOLDED = 4
 _LOOP_PASSES, _BRANCH_SHARE = 6, 0.3
@@ -29,8 +31,6 @@ class Group(NamedTuple):
     size: int
     lane: Register
     """This thread's number in the group."""
-    mask: Register
-    """Its threads within the warp."""
     copies: int = 1
     """How many such groups share the member, each with other entries of a stack."""
     number: Register = constant(0, INT)
@@ -54,11 +54,7 @@ class GroupMemory(Memory):
         return Register(self.let(f"call i32 @llvm.nvvm.read.ptx.sreg.{name}()"), INT)
 
     def group_of(self, size: int) -> Group:
-        mask = constant(-1, INT)
-        if size < WARP:
-            first = self.apply("bitwise_and", self.thread, WARP - size)
-            mask = self.apply("shift_left", 2**size - 1, first)
-        return Group(size, self.digits(self.thread, [0, size])[1], mask)
+        return Group(size, self.digits(self.thread, [0, size])[1])
 
     def digits(self, number: Register, lengths: Sequence[int]) -> list[Register]:
         """The index, into an array with these sides, of the entry with this number in C order."""
@@ -70,8 +66,7 @@ class GroupMemory(Memory):
         return [number, *digits[::-1]]
 
     def composed(self, op: str, a: Register, *rest: Register) -> Register:
-        """These two order 0 and -0, so that threads agree whichever they hold."""
-        if op in ("maximum", "minimum") and a.dtype.kind == "f":
+        if op in ("maximum", "minimum") and a.dtype.char == "f":  # one instruction
             return a._replace(name=self.let(f"call {a.type} @llvm.{op}({a}, {rest[0]})"))
         return super().composed(op, a, *rest)
 
@@ -93,11 +88,11 @@ class GroupMemory(Memory):
         strides, group = strides or self.usual_strides(shape), self.group
         size = extent(shape, strides) * dtype.itemsize
         size = staggered(size, group.size) if group.copies > 1 else size
-        room = self.space.reserve(size * group.copies)
-        start = self.fresh(f"getelementptr i8, <room {len(self.space.rooms) - 1}>")
+        room = self.space.reserve(size, group.copies)
+        start = self.fresh(f"getelementptr i8, <room {room.number}>")
         storage = _InRoom(1, self.moved(start, group.number, size) if group.copies > 1 else start)
         storage.room = room
-        weakref.finalize(storage, self.space.release, room).atexit = False
+        weakref.finalize(storage, self.space.release, room, size, group.copies).atexit = False
         return Value(shape, dtype, storage, strides)
 
     def is_like_a_buffer(self, a: Value) -> bool:
@@ -117,7 +112,7 @@ class GroupMemory(Memory):
         if self._is_unsettled and self.group.size > WARP:
             self.write("call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)")
         elif self._is_unsettled and self.group.size > 1:
-            self.write(f"call void @llvm.nvvm.bar.warp.sync({self.group.mask})")
+            self.write(f"call void @llvm.nvvm.bar.warp.sync({ALL_LANES})")
         self._is_unsettled &= self.group.size == 1
 
     @contextlib.contextmanager
@@ -184,26 +179,28 @@ class GroupMemory(Memory):
     def joined(self, sums: list[tuple[str, Register]]) -> list[Register]:
         kinds = collections.defaultdict(list)
         for op, a in sums:
+            if op == "maximum" and a.dtype.kind == "f":  # or of 0 and -0, each would keep its own
+                a = self._combined("add", a, constant(0, a.dtype))
             kinds[op, a.dtype].append(a)
         totals = {kind: iter(self._totals(kind[0], shares)) for kind, shares in kinds.items()}
         return [next(totals[op, a.dtype]) for op, a in sums]
 
     def _totals(self, op: str, shares: list[Register]) -> list[Register]:
         """Many sums are folded: each exchange leaves a thread half of the sums that it had."""
-        (size, lane, mask), count, dtype = self.group[:3], len(shares), shares[0].dtype
+        (size, lane), count, dtype = self.group[:2], len(shares), shares[0].dtype
         width, warps = min(size, WARP), max(1, size // WARP)
         if warps == 1 and (count < _LEAST_FOLDED or width < _LEAST_FOLDED):
-            return [self.across_lanes(op, a, width, mask) for a in shares]
+            return [self.across_lanes(op, a, width) for a in shares]
         spread = 1
         while spread < width:
             if len(shares) == 1:
-                shares = [self.across_lanes(op, shares[0], width, mask, spread)]
+                shares = [self.across_lanes(op, shares[0], width, spread)]
                 break
             is_odd = self.apply("not_equal", self.apply("bitwise_and", lane, spread), 0)
             pairs, shares = zip(shares[::2], [*shares[1::2], shares[-1]]), []
             for a, b in pairs:
                 kept, given = (self.apply("where", is_odd, *pair) for pair in ((b, a), (a, b)))
-                shares.append(self._combined(op, kept, self._of_lane(given, spread, mask)))
+                shares.append(self._combined(op, kept, self._of_lane(given, spread)))
             spread *= 2
         warp, place = self.digits(lane, [0, width])
         table = self.allocated((warps, len(shares) * spread), dtype, 1)
@@ -224,15 +221,13 @@ class GroupMemory(Memory):
             self.put(totals, j, total(j))
         return [self.read(totals, (i,)) for i in range(count)]
 
-    def across_lanes(
-        self, op: str, a: Register, count: int, mask: Register, distance: int = 1
-    ) -> Register:
+    def across_lanes(self, op: str, a: Register, count: int, distance: int = 1) -> Register:
         """The "add" or "maximum" over each run of `count` threads, with the same bits in all.
 
         With a `distance`, it is over those of the run that are a multiple of it apart.
         """
         while distance < count:
-            a, distance = self._combined(op, a, self._of_lane(a, distance, mask)), 2 * distance
+            a, distance = self._combined(op, a, self._of_lane(a, distance)), 2 * distance
         return a
 
     def _combined(self, op: str, a: Register, b: Register) -> Register:
@@ -241,18 +236,18 @@ class GroupMemory(Memory):
             return a._replace(name=self.let(f"fadd {a}, {b.name}"))
         return self.apply(op, a, b)
 
-    def _of_lane(self, a: Register, flipped: int, mask: Register) -> Register:
+    def _of_lane(self, a: Register, flipped: int) -> Register:
         """The value in the thread whose number has these bits flipped."""
         if a.dtype.itemsize == 8:
             bits = self.bits_as(a, INDEX)
             halves = Register(self.let(f"bitcast {bits} to <2 x i32>"), INT, 2)
             for i in (0, 1):
-                half = self._of_lane(self.lane(halves, i), flipped, mask)
+                half = self._of_lane(self.lane(halves, i), flipped)
                 halves = halves._replace(name=self.let(f"insertelement {halves}, {half}, i64 {i}"))
             return a._replace(name=self.let(f"bitcast {halves} to {a.type}"))
         bits = self.cast(a, INT) if a.dtype.itemsize < 4 else self.bits_as(a, INT)
         name = self.fresh(
-            f"call i32 @llvm.nvvm.shfl.sync.bfly.i32({mask}, {bits}, i32 {flipped}, i32 31)"
+            f"call i32 @llvm.nvvm.shfl.sync.bfly.i32({ALL_LANES}, {bits}, i32 {flipped}, i32 31)"
         )
         return (self.cast if a.dtype.itemsize < 4 else self.bits_as)(Register(name, INT), a.dtype)
 

@@ -38,6 +38,9 @@ class Layout(NamedTuple):
     budget: int
     """A member's bytes of shared memory."""
     registers: int
+    small: int
+    """The most entries of a value that each thread holds whole."""
+    unrolls: bool = True
 
 
 def threads_for(graph: Graph) -> int:
@@ -57,7 +60,13 @@ def layout_with(graph: Graph, chip: Chip, threads: int, resident: int) -> Layout
     blocks = max(1, resident // block)
     share = (chip.shared_bytes + _RESERVED_BYTES) // blocks - _RESERVED_BYTES
     budget = share // (block // threads) - 16 * min(threads, 16)
-    return Layout(threads, block, budget, min(_MOST_REGISTERS, _REGISTERS // (blocks * block)))
+    return Layout(
+        threads,
+        block,
+        budget,
+        min(_MOST_REGISTERS, _REGISTERS // (blocks * block)),
+        SMALL if threads < 16 else 9,
+    )
 
 
 def resident_blocks(layout: Layout) -> int:

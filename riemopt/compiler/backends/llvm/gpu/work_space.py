@@ -1,15 +1,18 @@
-"""Where a member's arrays lie: the busiest in shared memory, and the rest in the GPU's main memory."""
+"""Where a member's arrays lie: the busiest in shared memory, and the rest in main memory."""
 
+import collections
+import contextlib
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 @dataclasses.dataclass
 class Room:
     """The bytes of one array, which it needs between two moments of the kernel's text."""
 
+    number: int
     size: int
     begins: int
     ends: float = math.inf
@@ -23,13 +26,36 @@ class WorkSpace:
     def __init__(self) -> None:
         self.rooms: list[Room] = []
         self._clock = itertools.count()
+        self._free: dict[tuple[int, int], list[Room]] = collections.defaultdict(list)
+        self._split_since: int | None = None
 
-    def reserve(self, size: int) -> Room:
-        self.rooms.append(room := Room(-(-size // 8) * 8, next(self._clock)))
+    def reserve(self, size: int, copies: int) -> Room:
+        """With a copy for each of several smaller groups."""
+        if free := self._free[size, copies]:
+            return free.pop()
+        begins = next(self._clock) if self._split_since is None else self._split_since
+        self.rooms.append(room := Room(len(self.rooms), -(-size * copies // 8) * 8, begins))
         return room
 
-    def release(self, room: Room) -> None:
-        room.ends = next(self._clock)
+    def release(self, room: Room, size: int, copies: int) -> None:
+        if copies == 1:
+            room.ends = next(self._clock)
+        elif self._split_since is not None and room.begins == self._split_since:
+            self._free[size, copies].append(room)
+
+    @contextlib.contextmanager
+    def split(self) -> Iterator[None]:
+        """Smaller groups do not wait for each other, so until they meet again, a room can pass only
+        to an array whose copies lie just where its own did."""
+        if self._split_since is not None:
+            yield
+            return
+        self._split_since, first = next(self._clock), len(self.rooms)
+        yield
+        for room in self.rooms[first:]:
+            room.ends = next(self._clock)
+        self._split_since = None
+        self._free.clear()
 
     def place(self, budget: int) -> tuple[int, int]:
         """Give every room an offset. Returns the bytes that they take on the chip, and off it."""
