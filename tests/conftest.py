@@ -1,4 +1,4 @@
-"""`pytest --device cuda` runs the same tests on a GPU. Without one, kernels are interpreted."""
+"""`pytest --device cuda` runs the same tests on a GPU. Without one, its kernels are simulated."""
 
 import contextlib
 import itertools
@@ -14,10 +14,11 @@ import riemopt as ro
 from riemopt._core.arrays import CPU, parse_device, to_device, to_host
 from riemopt._core.trees import map_arrays
 from riemopt.compiler.backends import choice
-from riemopt.compiler.backends.llvm.backend import LLVMBackend
+from riemopt.compiler.backends.cuda import CudaBackend
+from riemopt.compiler.backends.llvm.cpu.backend import LLVMBackend
 from riemopt.compiler.backends.numpy import CuPyBackend, NumPyBackend
-from riemopt.compiler.backends.triton.backend import TritonBackend
-from riemopt.compiler.runtime import launch_cache, policy
+from riemopt.compiler.backends.triton import building
+from riemopt.compiler.runtime import kernel_cache, policy
 
 os.environ.setdefault("MPLBACKEND", "Agg")
 
@@ -27,6 +28,7 @@ NEEDS_GPU = "needs --device cuda"
 def pytest_addoption(parser):
     with contextlib.suppress(ValueError):  # another suite in the same run may have added it
         parser.addoption("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.addoption("--cases", type=int, default=26, help="of the random kernels")
     parser.addoption("--memcheck", action="store_true", help="only kernels, with no memory pool")
     parser.addoption(
         "--no-skips", action="store_true", help="fail what skips for want of a package"
@@ -136,7 +138,7 @@ def send(device):
 def tune(monkeypatch):
     """Set attributes of every back end."""
 
-    backends = (NumPyBackend, CuPyBackend, LLVMBackend, TritonBackend)
+    backends = (NumPyBackend, CuPyBackend, LLVMBackend, CudaBackend)
 
     def set_all(**values):
         for backend, name in itertools.product(backends, values):
@@ -160,17 +162,26 @@ def built(request, device, monkeypatch):
 
     The test must launch one, unless it has a parameter `kernel` that is False.
     """
-    pytest.importorskip("triton")
-    from .interpreted import InterpretedBackend
+    if device == "cpu":
+        pytest.importorskip("triton")  # which, like the simulator, is for Linux
+    from .simulated import SimulatedBackend
 
-    backend = InterpretedBackend(CPU) if device == "cpu" else TritonBackend(parse_device(device))
+    backend = SimulatedBackend(CPU) if device == "cpu" else CudaBackend(parse_device(device))
     kernels = request.node.stash[Kernels.key] = Kernels()
     monkeypatch.setattr(policy, "CPU", None)  # so that the stand-in gets a GPU's rule
     # Kernels are cached for each back end, and this one is new. Only launches would outlive it.
-    monkeypatch.setattr(launch_cache, "_known", {})
-    monkeypatch.setattr(backend, "build", kernels.counting(backend.build))
+    monkeypatch.setattr(kernel_cache, "launches", {})
+    for name in ("build_loops", "build_tiles"):
+        monkeypatch.setattr(backend, name, kernels.counting(getattr(backend, name)))
     monkeypatch.setattr(choice, "_found", lambda device: backend)
     return kernels
+
+
+@pytest.fixture(params=["loops", "tiles"])
+def either(request, built, monkeypatch):
+    """Like `built`, with kernels of this kind whatever their shapes, where it can be had."""
+    monkeypatch.setattr(building, "suits", lambda graph: request.param == "tiles")
+    return built
 
 
 LAYOUTS = ["side by side", "one at a time"]

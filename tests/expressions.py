@@ -55,8 +55,8 @@ REAL = [
 ]
 
 
-def random_cost(rng, field, sides=(1, 2, 3, 5, 7)):
-    """A cost of x and one data matrix, and three members of each, in awkward shapes."""
+def random_steps(rng, field):
+    """A cost of two matrices of any shapes."""
     rules = ANY_FIELD + REAL * (field == "real")
     steps = [(rules[rng.integers(len(rules))], rng.integers(i + 2)) for i in range(3)]
 
@@ -66,5 +66,10 @@ def random_cost(rng, field, sides=(1, 2, 3, 5, 7)):
             values.append(rule(values[-1], values[other]))
         return np.mean(np.cos(values[-1].real + 0.5 * values[-1].imag)) + values[-2][0, 0].real
 
-    sides = rng.choice(sides, (2, 2))
+    return cost
+
+
+def random_cost(rng, field, sides=(1, 2, 3, 5, 7)):
+    """A cost of x and one data matrix, and three members of each, in awkward shapes."""
+    cost, sides = random_steps(rng, field), rng.choice(sides, (2, 2))
     return cost, *(0.7 * gaussian(rng, field, 3, *shape) for shape in sides)

@@ -20,6 +20,7 @@ from riemopt.compiler.backends.triton import building
 from .interpreted import interpreted
 
 _CONTEXT_BYTES, _STACK_BYTES = 8192, 2**18  # room for any `ucontext_t`
+_PAIR, _FOUR = "{double, double}", "{float, float, float, float}"
 
 _RUNTIME = f"""
 @thread = internal global i32 0
@@ -181,6 +182,45 @@ define internal {{double, double}} @nvvm.mma.m8n8k4.row.col.f64(
   %both = insertvalue {{double, double}} %half, double %second, 1
   ret {{double, double}} %both
 }}
+define internal double @widened(i32 %bits) {{
+  %leading = and i32 %bits, -8192
+  %single = bitcast i32 %leading to float
+  %double = fpext float %single to double
+  ret double %double
+}}
+define internal {{float, float}} @block(i32 %a0, i32 %a1, i32 %b0, i32 %b1, float %c, float %d) {{
+  %p = call double @widened(i32 %a0)
+  %q = call double @widened(i32 %b0)
+  %r = call double @widened(i32 %a1)
+  %s = call double @widened(i32 %b1)
+  %c0 = fpext float %c to double
+  %d0 = fpext float %d to double
+  %one = call {_PAIR} @nvvm.mma.m8n8k4.row.col.f64(double %p, double %q, double %c0, double %d0)
+  %c1 = extractvalue {_PAIR} %one, 0
+  %d1 = extractvalue {_PAIR} %one, 1
+  %two = call {_PAIR} @nvvm.mma.m8n8k4.row.col.f64(double %r, double %s, double %c1, double %d1)
+  %c2 = extractvalue {_PAIR} %two, 0
+  %d2 = extractvalue {_PAIR} %two, 1
+  %c3 = fptrunc double %c2 to float
+  %d3 = fptrunc double %d2 to float
+  %half = insertvalue {{float, float}} poison, float %c3, 0
+  %both = insertvalue {{float, float}} %half, float %d3, 1
+  ret {{float, float}} %both
+}}
+define internal {_FOUR} @nvvm.mma.m16n8k8.row.col.tf32(i32 %a0, i32 %a1, i32 %a2, i32 %a3,
+    i32 %b0, i32 %b1, float %c0, float %c1, float %c2, float %c3) {{
+  %top = call {{float, float}} @block(i32 %a0, i32 %a2, i32 %b0, i32 %b1, float %c0, float %c1)
+  %low = call {{float, float}} @block(i32 %a1, i32 %a3, i32 %b0, i32 %b1, float %c2, float %c3)
+  %d0 = extractvalue {{float, float}} %top, 0
+  %d1 = extractvalue {{float, float}} %top, 1
+  %d2 = extractvalue {{float, float}} %low, 0
+  %d3 = extractvalue {{float, float}} %low, 1
+  %one = insertvalue {_FOUR} poison, float %d0, 0
+  %two = insertvalue {_FOUR} %one, float %d1, 1
+  %three = insertvalue {_FOUR} %two, float %d2, 2
+  %all = insertvalue {_FOUR} %three, float %d3, 3
+  ret {_FOUR} %all
+}}
 
 define internal void @begin() {{
   %address = call i64 @setting(i64 5)
@@ -236,6 +276,8 @@ _ON_THE_CPU = {
     r"call i32 @llvm.nvvm.read.ptx.sreg.tid.x\(\)": "load i32, ptr @thread",
     r"@llvm.nvvm.read.ptx.sreg.ctaid.x\(\)": "@small(i64 1)",
     r"@llvm.nvvm.read.ptx.sreg.nctaid.x\(\)": "@small(i64 2)",
+    r"call float @llvm.nvvm.div.full\((.*), float (.*)\)": r"fdiv \1, \2",
+    r"nvvm.sqrt.approx.f": "sqrt",
     r"@llvm.nvvm": "@nvvm",
 }
 _GUARD = 256

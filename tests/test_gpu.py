@@ -7,7 +7,7 @@ import pytest
 
 import riemopt as ro
 from riemopt._core.arrays import to_device
-from riemopt.compiler.backends import choice
+from riemopt.compiler.backends.triton import building
 from riemopt.compiler.runtime import launch_cache
 
 from .cases import SOLVERS, assert_close, fit, name_of, planted_fit
@@ -104,11 +104,11 @@ def test_a_map_does_not_wait_for_the_gpu(cupy):
     assert_close(answer, expected)
 
 
-def test_without_triton_cupy_arrays_still_work(planted, monkeypatch):
-    monkeypatch.setattr(choice, "_found", lambda device: "Triton is not installed")
-    a, b, _, best = planted
-    result = ro.minimize(fit(a, b), rng=0)
-    assert result.execution == "arrays" and result.converged.all()
+def test_without_triton_kernels_still_work(rng, cupy, built, monkeypatch):
+    monkeypatch.setattr(building, "serves", lambda *_: False)
+    a, b, _, best = map(cupy.asarray, planted_fit(rng, 300, 16, 8))
+    result = ro.minimize(fit(a, b), rng=0, compile=True)
+    assert result.converged.all() and not any(hasattr(source, "warps") for source in built)
 
 
 @pytest.mark.parametrize("solver", SOLVERS[:3], ids=name_of)

@@ -1,11 +1,11 @@
-"""Whole solves as kernels: interpreted on the CPU, and for real with `--device cuda`."""
+"""Whole solves as kernels: simulated on the CPU, and for real with `--device cuda`."""
 
 import numpy as np
 import pytest
 
 import riemopt as ro
 from riemopt._core.arrays import to_host
-from riemopt.compiler.backends.triton import layouts, tiles
+from riemopt.compiler.backends import cuda
 from riemopt.compiler.runtime import policy
 
 from .cases import SOLVERS, assert_close, fit, frames, name_of, planted_fit
@@ -23,8 +23,8 @@ def assert_same(result, expected):
 
 
 @each_solver
-@pytest.mark.parametrize("members, n, k, threads", [(35, 2, 1, 32), (3, 8, 3, 1), (3, 11, 9, 1)])
-def test_one_kernel_equals_the_arrays(solver, members, n, k, threads, rng, send, built):
+@pytest.mark.parametrize("members, n, k", [(35, 2, 1), (3, 8, 3), (3, 11, 9), (3, 13, 8)])
+def test_one_kernel_equals_the_arrays(solver, members, n, k, rng, send, built):
     a, b, x0, best = planted_fit(rng, members, n, k)
     a[1, 0, 0], x0[2] = np.nan, best[2]
     a, b, x0 = send(a, b, x0)
@@ -32,7 +32,9 @@ def test_one_kernel_equals_the_arrays(solver, members, n, k, threads, rng, send,
         ro.minimize(fit(a, b), x0, solver, rtol=1e-5, compile=c) for c in (True, False)
     )
     assert (result.execution, expected.execution) == ("compiled", "arrays")
-    assert [source.members_per_program for source in built] == [threads]
+    assert [hasattr(source, "warps") for source in built] == [
+        k == 8 and solver != SOLVERS[3]
+    ]  # tiles
     assert_same(result, expected)
     for counts, right in zip(result.evaluations, expected.evaluations):
         assert_close(counts, right)
@@ -80,7 +82,7 @@ def test_strided_broadcast_and_unaligned_inputs(n, rng, send, built):
     assert_close(backwards.x[::-1], expected.x, 1e-12)
     spaced = np.repeat(b, 3, axis=0)[1::3], np.concatenate([x0, x0[:, :1]], axis=1)[:, :-1]
     assert_same(ro.minimize(fit(a, spaced[0]), spaced[1], rtol=1e-4, compile=True), expected)
-    assert len(built) == 1
+    assert len(built) == 2  # one is for data that all members share
 
 
 @each_solver
@@ -96,45 +98,61 @@ def test_batched_callbacks_run_between_kernels(solver, rng, send, built):
 @each_solver
 @pytest.mark.parametrize("limit", [1024, 256], ids=["data too large", "point too large"])
 def test_what_does_not_fit_is_compiled_in_parts(solver, limit, rng, send, built, monkeypatch):
-    monkeypatch.setattr(tiles, "LARGEST_TILE_BYTES", limit)
+    monkeypatch.setattr(cuda, "_LARGEST_BYTES", limit)
+    monkeypatch.setattr(cuda, "_LARGEST_BYTES_ONCE", limit)
     monkeypatch.setattr(policy, "LARGE_BATCH", 2)
     a, b, x0, _ = send(*planted_fit(rng, 2, 16, 3))
     result = ro.minimize(fit(a, b), x0, solver, max_iterations=3)
     assert result.execution == "arrays" and built
     assert_same(result, ro.minimize(fit(a, b), x0, solver, max_iterations=3, compile=False))
-    with pytest.raises(ValueError, match="compile is True.*does not fit on the chip"):
+    with pytest.raises(ValueError, match="compile is True.*so large"):
         ro.minimize(fit(a, b), x0, solver, compile=True)
 
 
-def test_a_long_side_is_streamed_between_the_hosts_turns(rng, send, built, monkeypatch):
-    monkeypatch.setattr(layouts, "_STRIPS_FROM_ENTRIES", 256)
-    monkeypatch.setattr(tiles, "LARGEST_TILE_BYTES", 2048)
-    t, x0 = send(rng.standard_normal((2, 170, 2)), frames(rng, 2, 170, 2))
-    problem = ro.Problem(
-        ro.Stiefel(170, 2), lambda x, t: -np.sum(x * t), lambda x, t: -t, data=(t,)
+@pytest.mark.parametrize("n", [30, 170])
+def test_what_does_not_fit_on_the_chip_lies_in_main_memory(n, rng, send, built, monkeypatch):
+    """There is room for one block, whose groups must claim the other members."""
+    monkeypatch.setattr(cuda, "_MOST_SCRATCH_BYTES", 1)
+    layout_for = cuda.sizing.layout_for
+    monkeypatch.setattr(cuda.sizing, "layout_for", lambda *of: layout_for(*of)._replace(budget=900))
+    t, x0 = send(rng.standard_normal((11, n, 2)), frames(rng, 11, n, 2))
+    problem = ro.Problem(ro.Stiefel(n, 2), lambda x, t: -np.sum(x * t), data=(t,))
+    result, expected = (
+        ro.minimize(problem, x0, max_iterations=3, compile=c) for c in (True, False)
     )
-    with ro.compiling(True):
-        result = ro.minimize(problem, x0, ro.ConjugateGradient(), max_iterations=4)
-    assert any("tl.range(0, 170" in source.text for source in built)
-    assert_same(result, ro.minimize(problem, x0, ro.ConjugateGradient(), max_iterations=4))
+    assert built[0].scratch_bytes
+    assert_same(result, expected)
+
+
+def test_sums_by_index_are_the_same_in_every_run(rng, send):
+    """Each of 12 unit vectors is drawn to the mean of the points that name it."""
+    index = rng.permuted(np.tile(np.arange(80) % 12, (3, 1)), axis=1)
+    points, m = rng.standard_normal((3, 80, 3)), ro.Power(ro.Sphere(3), 12)
+    problem = ro.Problem(m, lambda x, i, p: np.sum((x[i] - p) ** 2), data=send(index, points))
+    first, second = (ro.minimize(problem, rng=0, gtol=1e-8, compile=True) for _ in range(2))
+    assert_close(first.x, m.nearest_point(np.eye(12)[index].mT @ points), 1e-7)
+    assert_close(first.x, second.x)
+
+
+@pytest.mark.parametrize("n, count", [(3, 5), (7, 5), (12, 3)])
+def test_a_stack_of_distances_is_one_kernel(n, count, rng, send):
+    m, values = ro.PositiveDefinite(n), rng.uniform(0.5, 2, (2, count, n))
+    stacks = send(values[..., None] * np.eye(n))
+    problem = ro.Problem(m, lambda x, c: np.sum(m.dist(x, c) ** 2), data=(stacks,))
+    result = ro.minimize(problem, send(np.eye(n)), gtol=1e-7, compile=True)
+    assert_close(result.x, np.exp(np.log(values).mean(axis=1))[..., None] * np.eye(n), 1e-7)
 
 
 @pytest.mark.parametrize(
-    "m, count, execution",
-    [
-        (ro.Sphere(3), 2, "compiled"),
-        (ro.Stiefel(3, 2), 9, "compiled"),
-        (ro.Sphere(3), 40, "arrays"),
-    ],
-    ids=str,
+    "m, count", [(ro.Sphere(3), 2), (ro.Stiefel(3, 2), 9), (ro.Sphere(3), 70)], ids=str
 )
-def test_the_copies_of_a_power_run_as_kernels(m, count, execution, rng, send, built):
+def test_the_copies_of_a_power_are_one_kernel(m, count, rng, send, built):
     m, targets = ro.Power(m, count), rng.standard_normal((2, count, *m.shape))
     problem = ro.Problem(m, lambda x, t: -np.sum(x * t), data=(send(targets),))
     x0 = send(m.nearest_point(targets + 0.1))
     with ro.compiling(True):
         result = ro.minimize(problem, x0)
-    assert built and result.converged.all() and result.execution == execution
+    assert built and result.converged.all() and result.execution == "compiled"
     assert_close(result.x, m.nearest_point(targets), 1e-7)
 
 

@@ -13,9 +13,11 @@ import threadpoolctl
 
 import riemopt as ro
 from riemopt._core import threads
+from riemopt._core.arrays import to_host
 from riemopt.compiler import run_as_kernel
-from riemopt.compiler.backends.llvm import backend, elementary
-from riemopt.compiler.backends.llvm.machine import Machine
+from riemopt.compiler.backends.llvm import building, elementary
+from riemopt.compiler.backends.llvm.cpu import backend
+from riemopt.compiler.backends.llvm.cpu.machine import Machine
 
 from .cases import SOLVERS, assert_close, fit, gaussian, planted_fit
 from .expressions import random_cost
@@ -77,12 +79,40 @@ EXACT["logaddexp"] = lambda a, b: max(a, b) + mpmath.log1p(mpmath.exp(-abs(a - b
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", elementary.FUNCTIONS)
 def test_elementary_functions_are_right_to_four_roundings(name, dtype, rng, native):
+    check_elementary(name, dtype, rng, np.array)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", elementary.FUNCTIONS)
+def test_elementary_functions_of_a_gpu(name, dtype, rng, send, built):
+    check_elementary(name, dtype, rng, send)
+
+
+def test_powers_and_huge_angles_at_their_hardest(rng, native):
+    base = np.r_[rng.uniform(0.7, 1.42, 200), 1 + 1e-9 * rng.standard_normal(50)]
+    exponent = rng.uniform(-700, 700, 250) / np.log(base)
+    angles = np.r_[10 ** rng.uniform(5, 308, 249), 6381956970095103 * 2.0**797]
+    with mpmath.workdps(40):
+        powers = [float(mpmath.power(*pair)) for pair in zip(base, exponent)]
+        cosines = [float(mpmath.cos(angle)) for angle in angles]
+    eps = np.finfo(float).eps
+    assert_close(compiled(np.power, base[None], exponent[None])[0], powers, 0, 4 * eps)
+    assert_close(compiled(np.cos, -angles[None])[0], cosines, 0, 4 * eps)
+    edges = np.array([0, 1, 2, 3, 0.5, 10, np.inf, np.nan])
+    x, y = (a.reshape(1, -1) for a in np.meshgrid(*[np.r_[edges, -edges]] * 2))
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(compiled(np.power, x, y), np.power(x, y), eps)
+    whole = np.arange(23.0)[None]
+    assert_close(compiled(np.power, 0 * whole + 10, whole), [[10**n for n in range(23)]])
+
+
+def check_elementary(name, dtype, rng, send):
     ufunc, sizes = getattr(np, name), np.r_[10 ** rng.uniform(-8, 3, 100), rng.uniform(0, 2, 100)]
     with np.errstate(all="ignore"):
         x = np.r_[sizes, -sizes, SPECIAL, np.negative(SPECIAL)].astype(dtype)
         given = [x, rng.permutation(x)][: ufunc.nin]
         right = ufunc(*given)
-    answer = compiled(ufunc, *(a[None] for a in given))[0]
+    answer = to_host(compiled(ufunc, *(send(a[None]) for a in given)))[0]
     regular = (
         np.isfinite(right) & np.isfinite(given).all(axis=0) & np.not_equal(given, 0).all(axis=0)
     )
@@ -163,7 +193,7 @@ def test_kernels_build_for_other_processors(target, rng, native, monkeypatch):
 
 SOLVE = """
 import numpy as np, riemopt as ro
-from riemopt.compiler.backends.llvm.machine import Machine
+from riemopt.compiler.backends.llvm.cpu.machine import Machine
 build, builds = Machine.object_code, []
 Machine.object_code = lambda *given: builds.append(1) or build(*given)
 result = ro.minimize(ro.Problem(ro.Sphere(30), lambda x: x[0]), np.eye(30)[1], compile=True)
@@ -182,6 +212,17 @@ def test_the_cache_serves_other_processes_and_its_faults_cost_only_time(tmp_path
     (saved,) = tmp_path.iterdir()
     saved.write_bytes(saved.read_bytes()[:-100])
     assert (builds(tmp_path), builds(tmp_path), builds(saved / "under a file")) == (1, 0, 1)
+
+
+def test_the_cache_drops_its_oldest_kernels(tmp_path, monkeypatch):
+    monkeypatch.setenv("RIEMOPT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(building, "_MOST_CACHED_BYTES", 15_000)
+    for age, name in enumerate(["new.kernel", "old.kernel", "not ours"]):
+        (tmp_path / name).write_bytes(bytes(10_000))
+        os.utime(tmp_path / name, (0, 1000 - age))
+    Machine().code("define void @kernel() { ret void }")
+    names = {path.name for path in tmp_path.iterdir()}
+    assert len(names) == 3 and names > {"new.kernel", "not ours"} and "old.kernel" not in names
 
 
 def test_threads_give_the_answers_of_one(rng, monkeypatch):

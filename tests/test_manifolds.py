@@ -11,7 +11,6 @@ import scipy.stats
 import riemopt as ro
 from riemopt._core import chunks
 from riemopt._core.arrays import to_host
-from riemopt.compiler.backends.triton import layouts, strip_mining
 
 from .cases import SOLVERS, adjoint, assert_close, gaussian, name_of, projector, svd_polar
 
@@ -90,6 +89,7 @@ def calls(m, x, v, w):
         (ro.Stiefel(13, 5, retraction="cayley"), "float64"),
         (ro.Stiefel(150, 9, retraction="qr"), "float32"),
         (ro.Grassmann(20, 9, "complex"), "float32"),
+        (ro.Stiefel(15, 8, retraction="qr"), "float64"),
         (ro.Grassmann(150, 3, "complex"), "float64"),
         (ro.SpecialOrthogonal(3), "float32"),
         (ro.SpecialOrthogonal(9, "qr"), "float64"),
@@ -97,9 +97,7 @@ def calls(m, x, v, w):
     ],
     ids=str,
 )
-def test_each_map_is_one_kernel_that_equals_the_arrays(m, dtype, send, built, monkeypatch):
-    monkeypatch.setattr(layouts, "_STRIPS_FROM_ENTRIES", 512)
-    monkeypatch.setattr(strip_mining, "_STRIP_ENTRIES", 512)
+def test_each_map_is_one_kernel_that_equals_the_arrays(m, dtype, send, built):
     x = m.random_point(3, rng=0, dtype=dtype)
     v, w = (m.random_tangent(x, rng=seed) for seed in (1, 2))
     v[0] *= 0.5

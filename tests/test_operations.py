@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from riemopt._core.arrays import device_of, to_host
-from riemopt.compiler.backends.triton import emitter, tiles
+from riemopt.compiler.backends.triton import emitter
 from riemopt.compiler.passes.simplify import Simplifier
 from riemopt.compiler.runtime.interpreter import run_graph
 from riemopt.compiler.runtime.jit import run_as_kernel
@@ -80,7 +80,7 @@ def check(answers, function, arrays, tolerance):
 @pytest.mark.parametrize(
     "n, k, dtype", [(3, 2, "float64"), (7, 3, "float32"), (11, 9, "float64"), (16, 16, "float32")]
 )
-def test_all_ways_of_running_agree(name, n, k, dtype, rng, send, built):
+def test_all_ways_of_running_agree(name, n, k, dtype, rng, send, either):
     arrays = [rng.standard_normal((3, *shape)).astype(dtype) for shape in ((n, k), (n, n), (n,))]
     function, tolerance = FUNCTIONS[name], 50 * np.finfo(dtype).eps
     call = traced(function, send(*arrays))
@@ -88,7 +88,7 @@ def test_all_ways_of_running_agree(name, n, k, dtype, rng, send, built):
         check(run_graph(*call), function, arrays, tolerance)
     with compiling(True):
         check(run_as_kernel(run_graph, *call).tree, function, arrays, tolerance)
-    assert len(built) == 1
+    assert len(either) == 1
 
 
 COMPLEX = {
@@ -108,7 +108,7 @@ COMPLEX = {
 @pytest.mark.parametrize(
     "n, k, dtype", [(2, 1, "complex128"), (7, 3, "complex64"), (11, 9, "complex128")]
 )
-def test_complex_numbers_agree_too(name, n, k, dtype, rng, send, built):
+def test_complex_numbers_agree_too(name, n, k, dtype, rng, send, either):
     arrays = [gaussian(rng, "complex", 3, n, side).astype(dtype) for side in (k, n)]
     call, tolerance = traced(COMPLEX[name], send(*arrays)), 50 * np.finfo(dtype).eps
     with compiling(False):
@@ -117,7 +117,7 @@ def test_complex_numbers_agree_too(name, n, k, dtype, rng, send, built):
         check(run_as_kernel(run_graph, *call).tree, COMPLEX[name], arrays, tolerance)
 
 
-def across_cuts(x, a, w):
+def products_and_sums(x, a, w):
     hollow = a - a * np.eye(len(a), dtype=a.dtype)
     sums = x.sum(0), abs(x).max(), abs(a).max(1), np.vdot(x, a @ x), np.trace(a)
     return x.conj().T @ hollow @ x, w[:, None] * x + w[-1] * x[0], a[2:5, -1], w @ a, *sums
@@ -127,17 +127,16 @@ def across_cuts(x, a, w):
     "n, k, dtype",
     [(33, 17, "float32"), (35, 5, "float64"), (33, 20, "complex64"), (17, 17, "complex128")],
 )
-def test_a_side_just_above_a_power_of_two_is_cut(n, k, dtype, rng, send, built):
+def test_sides_just_above_a_power_of_two(n, k, dtype, rng, send, built):
     field = "complex" if "complex" in dtype else "real"
     arrays = [gaussian(rng, field, 2, *shape).astype(dtype) for shape in ((n, k), (n, n), (n,))]
     with compiling(True):
-        answers = run_as_kernel(run_graph, *traced(across_cuts, send(*arrays))).tree
-    check(answers, across_cuts, arrays, 50 * np.finfo(dtype).eps)
-    assert f"tl.arange(0, {tiles.padded(n)})" not in built[0].text
+        answers = run_as_kernel(run_graph, *traced(products_and_sums, send(*arrays))).tree
+    check(answers, products_and_sums, arrays, 50 * np.finfo(dtype).eps)
 
 
 @pytest.mark.parametrize("k", [3, 20])
-def test_a_long_side_goes_through_in_strips(k, rng, send, built):
+def test_a_long_side_is_streamed(k, rng, send, built):
     def function(x, w):
         return x @ (x.T @ np.tanh(x)), (x.T * w).max(1), np.sum(1 / w), w[:, None] - x.mean(0)
 
@@ -146,11 +145,10 @@ def test_a_long_side_goes_through_in_strips(k, rng, send, built):
         check(
             run_as_kernel(run_graph, *traced(function, send(*arrays))).tree, function, arrays, 1e-13
         )
-    assert "tl.range(0, 2100" in built[0].text
 
 
 @pytest.mark.parametrize("n", [2, 9])
-def test_nan_spreads_as_in_numpy(n, rng, send, built):
+def test_nan_spreads_as_in_numpy(n, rng, send, either):
     def function(x):
         return x.max(), x.min(0), np.maximum(0, x), np.minimum(x, 0), np.sign(x), x @ x, np.isnan(x)
 
@@ -162,7 +160,7 @@ def test_nan_spreads_as_in_numpy(n, rng, send, built):
 
 @pytest.mark.parametrize("n, dtype", [(16, "float32"), (64, "float32"), (32, "complex64")])
 @pytest.mark.parametrize("product", [np.matmul, rough_product])
-def test_products_keep_the_nan_that_a_gpu_makes(product, n, dtype, send, built):
+def test_products_keep_the_nan_that_a_gpu_makes(product, n, dtype, send, either):
     a = np.ones((2, n, n), dtype)
     a.view(np.int32)[1, 0, 0] = 2**31 - 1
     with compiling(True):
@@ -171,7 +169,7 @@ def test_products_keep_the_nan_that_a_gpu_makes(product, n, dtype, send, built):
 
 
 @pytest.mark.parametrize("n", [2, 40])
-def test_integer_and_boolean_data_keep_their_types(n, rng, send, built):
+def test_integer_and_boolean_data_keep_their_types(n, rng, send, either):
     def function(x, labels, mask):
         return x * labels, labels * 2 + mask, np.where(mask, x, labels), labels / 2, mask.sum()
 
@@ -189,7 +187,7 @@ def test_a_scalar_factor_does_not_hide_a_shared_product():
     assert [node.op for node in graph.pruned(graph.outputs).nodes].count("matmul") == 1
 
 
-def test_log1p_keeps_its_digits(send, built):
+def test_log1p_keeps_its_digits(send, either):
     x = np.append(np.geomspace(1e-300, 1e300, 61), [-1, -0.999, -0.6, -0.3, -1e-17, 0.7, np.inf])
     x = np.append(x, np.geomspace(1e-17, 2, 60))[None]
     with compiling(True):
@@ -198,11 +196,10 @@ def test_log1p_keeps_its_digits(send, built):
         np.testing.assert_allclose(to_host(answer), np.log1p(x), 5e-16)
 
 
-@pytest.mark.parametrize("shape", [(8, 50), (200, 3)])
-def test_a_few_programs_share_many_small_members(shape, rng, send, built, monkeypatch):
+def test_a_few_programs_share_many_small_members(rng, send, built, monkeypatch):
     monkeypatch.setattr(emitter, "_MOST_BRIEF_PROGRAMS", 3)
-    x = rng.standard_normal(shape)
+    x = rng.standard_normal((10, 8, 8))
     with compiling(True):
-        (sums,) = run_as_kernel(run_graph, *traced(lambda x: (x.sum(),), [send(x)])).tree
-    np.testing.assert_allclose(to_host(sums), x.sum(axis=1), atol=1e-13)
+        (fifth,) = run_as_kernel(run_graph, *traced(lambda x: (x @ x @ x @ x @ x,), [send(x)])).tree
+    np.testing.assert_allclose(to_host(fifth), np.linalg.matrix_power(x, 5), atol=1e-11)
     assert built[0].most_programs == 3

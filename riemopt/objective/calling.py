@@ -75,9 +75,11 @@ class Caller:
     def _batch(self, name: str, x: Array, v: Array, data: Sequence[Array]) -> Array:
         """The first calls get copies, and so do all calls of a callback that writes to them."""
         harmless, given = self._callbacks.harmless_calls, (x, v, *data)
-        own = given if harmless[name] >= _WATCHED_CALLS else map_leaves(lambda a: a.copy(), given)
-        answer = self._call(name, *own)
-        if 0 <= harmless[name] < _WATCHED_CALLS:
+        if harmless[name] >= _WATCHED_CALLS:
+            return self._call(name, *given)
+        given = (x, () if name in ("cost", "egrad", "grad") else v, *data)
+        answer = self._call(name, *(own := map_leaves(lambda a: a.copy(), given)))
+        if harmless[name] >= 0:
             harmless[name] += 1 if all(map(same_values, leaves(own), leaves(given))) else -np.inf
         return answer
 

@@ -62,7 +62,7 @@ def product_sides(graph: Graph) -> list[Shape]:
 
 
 def check_size(graph: Graph, most_bytes: int, most_multiplications: int) -> None:
-    """Raises `Unsupported` if a member has a larger array or product than these, or an empty one."""
+    """Raises `Unsupported` for an array or a product beyond these, or an empty array."""
     nodes = graph.walk()
     if not nodes or any(0 in node.shape for node in nodes):
         raise Unsupported("it has empty arrays")

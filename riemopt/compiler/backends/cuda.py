@@ -61,7 +61,7 @@ class CudaBackend(CuPyBackend):
 
     def takes_tiles(self, graph: Graph) -> bool:
         driver = self._cupy.cuda.runtime.driverGetVersion()
-        return triton.suits(graph) and not triton.obstacle(self.chip.capability, driver)
+        return triton.suits(graph) and triton.serves(self.chip.capability, driver)
 
     def _tiles(self, graph: Graph, signature: Sequence[tuple]) -> Launch:
         source = triton.source_of(graph, signature)
@@ -79,7 +79,8 @@ class CudaBackend(CuPyBackend):
         graph = with_invariants_hoisted(with_linked_sums(in_real_arithmetic(graph, math.inf)))
         places, layout = Words(graph, signature), sizing.layout_for(graph, self.chip)
 
-        @functools.cache
+        variants: dict[tuple[int, ...], tuple | str] = {}
+
         def variant(shared: tuple[int, ...]) -> tuple | str:
             with announced():
                 try:
@@ -95,7 +96,12 @@ class CudaBackend(CuPyBackend):
             return start, pack, source.members, most, source.scratch_bytes, constants
 
         def launch(words: list, results: list[int], members: int) -> None:
-            if isinstance(built := variant(places.shared(words)), str):
+            shared = (
+                places.shared(words) if members > 1 else next(iter(variants), ())
+            )  # any will do
+            if shared not in variants:
+                variants[shared] = variant(shared)
+            if isinstance(built := variants[shared], str):
                 raise Unsupported(built)
             start, pack, at_once, most, scratch_bytes, _ = built
             blocks = min(-(-members // at_once), most)

@@ -150,7 +150,8 @@ def _through_map(step: Array, given: dict[int, Array], wanted: list[int]) -> lis
 def _before_cotangents(graph: Graph, operands: int) -> list[int]:
     """What a reverse graph makes of calls on its operands alone. As a map of their own, these
     share work with the forward one in a kernel, and are done once for many Hessian products."""
-    late, called = graph.reached_from(range(operands, sys.maxsize)), set()
+    late = graph.reached_from(range(operands, sys.maxsize))
+    called: set[int] = set()
     for i, node in enumerate(graph.nodes):
         if not late[i] and (node.op in ("call", "map") or not called.isdisjoint(node.args)):
             called.add(i)

@@ -12,6 +12,7 @@ from ..backends import choice
 from ..backends.base import Backend, Unsupported
 from ..ir.graph import Graph
 from ..tracing.tracer import Trace, Tracer, Untraceable
+from . import kernel_cache
 from .kernel import Kernel
 from .packing import Arguments, Form, Packed, Results, unpacked
 from .policy import Workload, announced, compiles, compiling, wanted
@@ -61,13 +62,14 @@ def run_as_kernel(function: Callable[..., Tree], *arguments: Any) -> Tree | Resu
 
 
 def kernel_for(function: Callable[..., Tree], arguments: Packed) -> Kernel:
-    kernel = _build(function, arguments.form.plain, choice.kernel_backend(arguments.device))
+    key = (function, arguments.form.plain, choice.kernel_backend(arguments.device))
+    if (kernel := kernel_cache.find(key)) is None:
+        kernel_cache.keep(key, kernel := _build(*key))
     if isinstance(kernel, str):
         raise Unsupported(kernel)
     return kernel
 
 
-@functools.lru_cache(maxsize=1024)
 def _build(function: Callable, form: Form, backend: Backend) -> Kernel | str:
     """The kernel, or the reason why there is none."""
     try:

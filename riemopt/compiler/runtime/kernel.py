@@ -14,6 +14,7 @@ class Kernel:
     def __init__(self, graph: Graph, signature: Sequence, results: Any, backend: Backend) -> None:
         """`results` is the skeleton of the graph's outputs."""
         self._backend, self._run = backend, backend.compile(graph, signature)
+        self.constant_bytes = sum(a.nbytes for a in graph.walk() if a.op == "constant")
         outputs = [graph.nodes[i] for i in graph.outputs]
         self._form = form_of(results, tuple(("array", a.shape, a.dtype) for a in outputs))
         # Each array gets memory of its own, to be freed on its own. Scalars share one block.

@@ -6,12 +6,12 @@ from typing import Any
 
 from ..._core.arrays import Array, Shape, is_cupy
 from ..backends.base import Unsupported
+from . import kernel_cache
 from .jit import kernel_for
 from .packing import Arguments
 from .policy import Workload, compiles, compiling, note_uncompiled, wanted
 
 _REMEMBERED = 4096
-_known: dict[Hashable, Callable] = {}
 
 
 def layout(name: Hashable, arrays: Sequence[Any]) -> Hashable | None:
@@ -29,7 +29,7 @@ def layout(name: Hashable, arrays: Sequence[Any]) -> Hashable | None:
 
 def repeat(key: Hashable, arrays: Sequence[Array]) -> Array | None:
     """The result, if there is a launch that these arrays can take."""
-    launch = _known.get(key)
+    launch = kernel_cache.launches.get(key)
     return launch(arrays) if launch and wanted() is not False else None
 
 
@@ -53,6 +53,6 @@ def remember(
     except Unsupported:
         return
     if packed.words[::2] == [a.data.ptr for a in given]:
-        if len(_known) >= _REMEMBERED:
-            _known.clear()
-        _known[key] = kernel.bound(packed.words[1::2], packed.members, shape)
+        if len(kernel_cache.launches) >= _REMEMBERED:
+            kernel_cache.launches.clear()
+        kernel_cache.launches[key] = kernel.bound(packed.words[1::2], packed.members, shape)

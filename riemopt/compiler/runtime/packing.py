@@ -5,6 +5,7 @@ packed once however often it is passed, and a result becomes arrays only where P
 """
 
 import functools
+import weakref
 from collections.abc import Hashable
 from typing import Any
 
@@ -39,6 +40,7 @@ class Form:
 
     def __init__(self, skeleton: Any, signature: tuple) -> None:
         self.skeleton, self.signature = skeleton, signature
+        self._packed: list[Form] = []  # which live as long as this form's kernels
 
     @functools.cached_property
     def plain(self) -> "Form":
@@ -53,7 +55,9 @@ class Form:
             signature.extend(entry.plain.signature if isinstance(entry, Form) else [entry])
             return entry.plain.skeleton if isinstance(entry, Form) else ...
 
-        return form_of(spelled(self.skeleton), tuple(signature))
+        plain = form_of(spelled(self.skeleton), tuple(signature))
+        plain._packed.append(self)
+        return plain
 
     @functools.cached_property
     def parts(self) -> list[tuple[Any, int, int]]:
@@ -66,7 +70,12 @@ class Form:
         return parts
 
 
-form_of = functools.lru_cache(maxsize=8192)(Form)
+_forms: weakref.WeakValueDictionary[tuple, Form] = weakref.WeakValueDictionary()
+
+
+def form_of(skeleton: Any, signature: tuple) -> Form:
+    key = (skeleton, signature)
+    return _forms.get(key) or _forms.setdefault(key, Form(*key))
 
 
 def _count(part: Any) -> int:

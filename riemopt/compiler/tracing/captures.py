@@ -70,6 +70,6 @@ def same_values(a: Array, b: Array) -> bool:
         return a.tobytes() == b.tobytes()
     with working_on(device_of(a)):
         if not is_sparse(a):
-            return bool(((a == b) | ((a != a) & (b != b))).all())
+            return bool((a == b).all() or ((a == b) | ((a != a) & (b != b))).all())
         a, b = a.tocsr(), b.tocsr()
         return all(same_values(getattr(a, n), getattr(b, n)) for n in ("indptr", "indices", "data"))

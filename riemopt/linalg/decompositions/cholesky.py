@@ -8,6 +8,7 @@ from ..._core.arrays import Array, epsilon
 from ...compiler import choose, jit, primitive
 from ..basics import adjoint, column_dots, diagonal, eye_like, hermitian_part, largest, nan_unless
 from .elimination import column_at, for_each_pivot, row_at, row_numbers, upper_half
+from .entry_by_entry import cholesky_and_inverse, is_tiny
 from .solving import inv
 
 
@@ -20,8 +21,7 @@ def cholesky_pair(g: Array) -> tuple[Array, Array]:
 @jit
 def _factored(g: Array) -> tuple[Array, Array]:
     if choose(g, "library", "elimination") == "elimination":
-        lower, inverse = for_each_pivot(_split_off, (g, np.zeros_like(g) + eye_like(g)))
-        r, w = adjoint(lower), adjoint(inverse)
+        r, w = map(adjoint, cholesky_and_inverse(g) if is_tiny(g) else _by_pivots(g))
     else:
         r = adjoint(_by_library(g))
         w = inv(r)
@@ -43,6 +43,10 @@ def _by_library(g: Array) -> Array:
     wanted = diagonal(g).real
     misses = abs(column_dots(lower.mT, lower.mT)[:, 0] - wanted) > epsilon(g) ** 0.5 * wanted
     return nan_unless(((diagonal(lower).real > 0) & ~misses).all(axis=1), lower)
+
+
+def _by_pivots(g: Array) -> tuple[Array, Array]:
+    return for_each_pivot(_split_off, (g, np.zeros_like(g) + eye_like(g)))
 
 
 def _split_off(state: tuple, j: Any) -> tuple:

@@ -9,6 +9,7 @@ from ..._core.arrays import Array
 from ..._core.trees import Tree
 from ...compiler import Tracer, choose, constant_like, for_loop, jit, take
 from ..basics import eye_like
+from .entry_by_entry import is_tiny, solved
 
 _UNROLLED = 4
 
@@ -60,18 +61,20 @@ def _clear_below(state: tuple, j: Any) -> tuple:
     return tuple(a - factors * row_at(a, j) for a in state)
 
 
-def gauss_jordan(a: Tracer, *right: Tracer) -> tuple:
-    """The phase of det(a), the logarithm of its modulus, and a⁻¹ b for each b on the right.
+def gauss_jordan(a: Array, b: Array) -> tuple:
+    """The phase of det(a), the logarithm of its modulus, and a⁻¹ b.
 
     With partial pivoting. It is for kernels, since LAPACK and cuBLAS serve arrays.
     """
+    if is_tiny(a) and is_tiny(b):
+        return solved(a, b)
     one = np.ones_like(a[:1, :1])
-    _, phase, size, *solved = for_each_pivot(_clear_column, (a, one, 0 * one.real, *right))
-    return phase[0, 0], size[0, 0], *solved
+    _, phase, size, x = for_each_pivot(_clear_column, (a, one, 0 * one.real, b))
+    return phase[0, 0], size[0, 0], x
 
 
 def _clear_column(state: tuple, j: Any) -> tuple:
-    a, phase, size, *right = state
+    a, phase, size, right = state
     rows, column = row_numbers(a), column_at(a, j)
     moduli = np.where(rows >= j, abs(column), -1)
     best = moduli.max(keepdims=True)
@@ -85,8 +88,7 @@ def _clear_column(state: tuple, j: Any) -> tuple:
         return np.where(rows == j, row, np.where(rows == chosen, row_at(b, j), b) - factors * row)
 
     phase = np.where(best == 0, 0, np.where(chosen == j, phase, -phase) * (pivot / best))
-    right = [np.where(best == 0, np.nan, cleared(b)) for b in right]
-    return cleared(a), phase, size + np.log(best), *right
+    return cleared(a), phase, size + np.log(best), np.where(best == 0, np.nan, cleared(right))
 
 
 def small_determinant(a: Array) -> Array:

@@ -10,7 +10,7 @@ import llvmlite.binding as llvm
 
 from ..base import Unsupported, summary
 
-_DIGEST_BYTES = 32
+_DIGEST_BYTES, _MOST_CACHED_BYTES = 32, 2**29
 
 llvm.set_option("riemopt", "-nvptx-short-ptr")  # an address in shared memory takes one register
 
@@ -32,7 +32,7 @@ class Target:
         self._identity = repr((triple, cpu, features, llvm.llvm_version_info))
 
     def object_code(self, text: str) -> bytes:
-        """The IR is laid out for the processor already, so LLVM's optimizer would only take time."""
+        """The IR suits the processor already, so LLVM's optimizer would only take time."""
         module = llvm.parse_assembly(text)
         module.triple, module.data_layout = self._machine.triple, str(self._machine.target_data)
         module.verify()
@@ -67,8 +67,17 @@ class Target:
             with tempfile.TemporaryDirectory(dir=path.parent) as folder:
                 Path(folder, key).write_bytes(_digest(key, code) + code)
                 os.replace(Path(folder, key), path)
+            _trim(path.parent)
         return code
 
 
 def _digest(key: str, code: bytes) -> bytes:
     return hashlib.sha256(key.encode() + code).digest()
+
+
+def _trim(folder: Path) -> None:
+    """Delete the oldest kernels of a cache that has grown too large."""
+    files, total = [(path.stat(), path) for path in folder.glob("*.kernel")], 0
+    for status, path in sorted(files, key=lambda file: -file[0].st_mtime):
+        if (total := total + status.st_size) > _MOST_CACHED_BYTES:
+            path.unlink()

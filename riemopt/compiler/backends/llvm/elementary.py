@@ -183,10 +183,11 @@ def _long_log(x: Any) -> tuple[Any, Any]:
     cube_error = _fma(_fma(s, s, 0 - square), s, _fma(square, s, 0 - cube))
     rest = cube * square * _polynomial(square, [2 / (2 * j + 5) for j in range(11)])
     rest = rest + (_fma(third, -1.5, cube) + cube_error) / 1.5 + 2 * s_error / (1 - square)
-    total, error = e * high, e * low
-    for addend in (2 * s, third, rest):  # each is smaller than the sum so far, or that is 0
+    total, error = e * high, 0
+    for addend in (2 * s, third, _fma(e, low, rest)):  # by Knuth's exact sum
         following = total + addend
-        total, error = following, error + (addend - (following - total))
+        taken = following - total
+        total, error = following, error + ((total - (following - taken)) + (addend - taken))
     return total, error
 
 
@@ -278,6 +279,7 @@ def evaluate(code: Function, name: str, operands: Sequence[Register], inline: bo
             Function(code.module),
             [like._replace(name=f"%a{i}") for i in range(len(operands))],
         )
+        own.intrinsics = code.intrinsics
         result = evaluate(own, name, parameters, True)
         code.module[function] = own.text(
             f"internal {function}({', '.join(map(str, parameters))})", str(result)

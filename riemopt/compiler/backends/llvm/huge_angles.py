@@ -10,7 +10,7 @@ import numpy as np
 from .instructions import INDEX, Function, Register, constant
 
 _BITS, _WINDOW = 1216, 192
-"""Of 2 / π, which reach past the largest number, and of the product, two of them before the point."""
+"""Of 2 / π, enough for the largest number; and of the product, with two before the point."""
 
 _DOUBLE = np.dtype(np.float64)
 _RESULT = "{double, i64}"
@@ -47,8 +47,8 @@ def _definition() -> str:
     do, let = code.apply, code.let
     bits = code.bits_as(do("absolute", x), INDEX)
     mantissa = do("add", do("bitwise_and", bits, 2**52 - 1), 2**52)
-    shift = do("subtract", _BITS - (_WINDOW - 2) + 1075, do("shift_right", bits, 52))
-    shift = let(f"zext {do('minimum', shift, _BITS - 1)} to i{_BITS}")
+    drop = do("subtract", _BITS - (_WINDOW - 2) + 1075, do("shift_right", bits, 52))
+    shift = let(f"zext {do('minimum', drop, _BITS - 1)} to i{_BITS}")
     window = let(f"trunc i{_BITS} {let(f'lshr i{_BITS} {_two_over_pi()}, {shift}')} to {wide}")
     product = let(f"mul {wide} {window}, {let(f'zext {mantissa} to {wide}')}")
     product = let(f"add {wide} {product}, {1 << (_WINDOW - 3)}")  # rounds to the nearest turn

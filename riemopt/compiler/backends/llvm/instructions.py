@@ -71,8 +71,10 @@ def lane_numbers(width: int) -> Register:
 
 
 class Function:
-    index = INDEX
+    index: np.dtype = INDEX
     """The dtype of the indices within a member."""
+    intrinsics = {(op, char): name for op, name in _INTRINSICS.items() for char in "fd"}
+    """By the operation and the dtype's character."""
 
     def __init__(self, module: dict[str, str]) -> None:
         """`module` collects the declarations and helper functions, by name."""
@@ -127,17 +129,17 @@ class Function:
         a, *rest = operands = [self.splat(a, width) for a in operands]
         if op == "where":
             return Register(self.let(f"select {a}, {rest[0]}, {rest[1]}"), dtype, width)
+        if name := self.intrinsics.get((op, dtype.char)):
+            arguments = ", ".join(map(str, operands))
+            return a._replace(name=self.let(f"call {a.type} @llvm.{name}({arguments})"))
         if (code := _BINARY[dtype.kind].get(op)) and a.dtype == rest[0].dtype:
             result = self.let(f"{code} {a}, {rest[0].name}")
             return Register(result, BOOL if "cmp" in code else dtype, width)
-        if dtype.kind == "f" and op in _INTRINSICS:
-            arguments = ", ".join(map(str, operands))
-            return a._replace(name=self.let(f"call {a.type} @llvm.{_INTRINSICS[op]}({arguments})"))
         if dtype.kind == "f" and op == "negative":
             return a._replace(name=self.let(f"fneg {a}"))
-        return self.composed(op, *operands)
+        return self._composed(op, *operands)
 
-    def composed(self, op: str, a: Register, *rest: Register) -> Register:
+    def _composed(self, op: str, a: Register, *rest: Register) -> Register:
         do = self.apply
         if op in ("maximum", "minimum"):
             wins = do("greater" if op == "maximum" else "less", a, *rest)

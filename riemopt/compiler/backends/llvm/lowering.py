@@ -95,7 +95,7 @@ class Lowering(Memory, abc.ABC):
         """One of the kernel's parameters. The addresses of the constants come before the first."""
         return self.fresh(f"load {kind}, ptr {self.moved('%words', number, 8)}")
 
-    def _constant(self, array: np.ndarray) -> Value:
+    def constant_array(self, array: np.ndarray) -> Value:
         if array.size <= self.small:
             return in_registers(
                 [constant(a, array.dtype) for a in array.flat], array.shape, array.dtype
@@ -105,12 +105,12 @@ class Lowering(Memory, abc.ABC):
         return Value(array.shape, array.dtype, storage, packed_strides(array.shape))
 
     def emit_constant(self, node: Node) -> Value:
-        return self._constant(stored_array(node))
+        return self.constant_array(stored_array(node))
 
     emit_literal = emit_constant
 
     def emit_eye(self, node: Node) -> Value:
-        return self._constant(np.eye(*node.shape, dtype=node.dtype))
+        return self.constant_array(np.eye(*node.shape, dtype=node.dtype))
 
     def emit_reshape(self, node: Node, a: Value) -> Value:
         if math.prod(a.shape) <= self.small:
@@ -120,13 +120,13 @@ class Lowering(Memory, abc.ABC):
         )
 
     def emit_concatenate(self, node: Node, *parts: Value) -> Value:
-        if math.prod(node.shape) <= self.small:
+        if max(math.prod(a.shape) for a in parts) == 1 or math.prod(node.shape) <= self.small:
             entries = [self.read(a, i) for a in parts for i in np.ndindex(a.shape)]
             numbers = iter(range(len(entries)))
             places = [np.fromiter(numbers, int, math.prod(a.shape)).reshape(a.shape) for a in parts]
-            return in_registers(
-                [entries[i] for i in np.concatenate(places, node.attr).flat], node.shape, node.dtype
-            )
+            entries = [entries[i] for i in np.concatenate(places, node.attr).flat]
+            whole = in_registers(entries, node.shape, node.dtype)
+            return whole if len(entries) <= self.small else self.addressable(whole)
         whole = self.allocated(node.shape, node.dtype, max(a.storage.lanes for a in parts))
         start = [0] * len(node.shape)
         for a in parts:

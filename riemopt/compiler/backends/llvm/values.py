@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...._core.arrays import Shape
-from .instructions import INDEX, Function, Register, lane_numbers
+from .instructions import Function, Register, lane_numbers
 
 SMALL = 16
 """Up to so many entries, each has a register, and the work on them is spelled out."""
@@ -218,8 +218,8 @@ class Memory(Function):
         if math.prod(a.shape) <= self.small:
             entries = [(target.place(index), self.read(a, index)) for index in np.ndindex(a.shape)]
             with self.once():
-                for place, entry in entries:
-                    self.put(target, place, entry)
+                for place, register in entries:
+                    self.put(target, place, register)
             return target
         a, into = self.addressable(a), target
         if a.strides == into.strides and is_dense(a.shape, a.strides):
@@ -249,5 +249,6 @@ class Memory(Function):
 
     def row_number(self, register: Register, rows: int) -> Index:
         """An index from data, kept within the array whatever it holds."""
-        unsigned = self.cast(self.cast(register, INDEX), np.dtype(np.uint64))
+        size = max(register.dtype.itemsize, self.index.itemsize)
+        unsigned = self.cast(self.cast(register, np.dtype(f"i{size}")), np.dtype(f"u{size}"))
         return Index.of(self.cast(self.apply("minimum", unsigned, rows - 1), self.index))

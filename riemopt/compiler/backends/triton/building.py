@@ -8,11 +8,13 @@ from collections.abc import Callable, Sequence
 
 from ...ir.graph import Graph
 from ...passes.complexes import in_real_arithmetic
-from ..base import Unsupported
+from ..base import Unsupported, product_sides
 from . import build_process
 from .dots import WHOLE_PRODUCTS_FROM
 from .emitter import Source
-from .tiles import Tiles
+from .tiles import Tiles, padded_entries
+
+_LEAST_PRODUCTS, _LEAST_SIDE, _MOST_PADDING, _MOST_ENTRIES, _MOST_NODES = 3, 8, 2, 64 * 64, 1500
 
 LEAST_CAPABILITY = 80
 """Triton supports NVIDIA GPUs from compute capability 8.0."""
@@ -37,7 +39,17 @@ def compile_source(source: Source, capability: int) -> build_process.Binary:
 
 
 def suits(graph: Graph) -> bool:
-    return False
+    """Tiles run about twice as fast as loops, and take seconds longer to build. They pay for a
+    short program of several products, whose sides fill tensor cores with little padding."""
+    nodes, products = graph.walk(), [sides for sides in product_sides(graph) if min(sides) > 1]
+    return (
+        len(products) >= _LEAST_PRODUCTS
+        and len(nodes) <= _MOST_NODES
+        and all(len(sides) == 3 and min(sides) >= _LEAST_SIDE for sides in products)
+        and sum(map(padded_entries, products)) <= _MOST_PADDING * sum(map(math.prod, products))
+        and all(len(a.shape) <= 2 and padded_entries(a.shape) <= _MOST_ENTRIES for a in nodes)
+        and not any(node.op in ("each", "add_at", "concatenate") for node in nodes)
+    )
 
 
 def source_of(graph: Graph, signature: Sequence[tuple]) -> Source:
@@ -51,12 +63,12 @@ def packer(source: Source) -> Callable[..., bytes]:
     return struct.Struct("<" + "".join(codes) + "16x").pack
 
 
-def obstacle(capability: int, driver: int) -> bool:
-    """Whether Triton is missing, or cannot serve this GPU. A driver for CUDA 12.8 is 12080."""
+def serves(capability: int, driver: int) -> bool:
+    """Whether Triton is installed, and fits this GPU. A driver for CUDA 12.8 is 12080."""
     try:
         release = ".".join(re.findall(r"\d+", importlib.metadata.version("triton"))[:2])
     except importlib.metadata.PackageNotFoundError:
-        return True
+        return False
     if capability < LEAST_CAPABILITY or release not in _CUDA_13_FROM:
-        return True
-    return driver // 1000 < (13 if capability >= _CUDA_13_FROM[release] else 12)
+        return False
+    return driver // 1000 >= (13 if capability >= _CUDA_13_FROM[release] else 12)

@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....ir.graph import INPUTS, Graph, Node
+from ....ir.graph import Graph, Node
 from ..entry import Entry, Words
 from ..fused_loops import Task
 from ..instructions import BOOL, INDEX, Register, constant
-from ..schedule import is_view, work_of
-from ..values import Index, Storage, Value, in_registers
+from ..schedule import work_of
+from ..values import Index, Storage, Value, in_registers, packed_strides
 from . import contractions, tensor_cores
-from .groups import ALL_LANES, INT, WARP, GroupMemory
-from .sizing import Chip, Layout, threads_for
+from .groups import ALL_LANES, BLOCK_BARRIER, INT, WARP, GroupMemory
+from .sizing import Chip, Layout, reread_arguments, threads_for
 from .work_space import staggered
 
 COUNTER_BYTES = 128
@@ -41,6 +41,14 @@ class Source(NamedTuple):
     """Of main memory for each block."""
 
 
+class _Computed(Storage):
+    """An entry is its own place, or for a diagonal whether that is 0."""
+
+    def __init__(self, is_diagonal: bool) -> None:
+        super().__init__(1)
+        self.is_diagonal = is_diagonal
+
+
 class GpuEntry(GroupMemory, Entry):
     def __init__(self, layout: Layout, chip: Chip) -> None:
         super().__init__(layout.threads)
@@ -49,7 +57,7 @@ class GpuEntry(GroupMemory, Entry):
 
     def source(self, graph: Graph, words: Words, shared: Container[int]) -> Source:
         threads, block, budget, registers, *_ = self._layout
-        self._reread, groups = _reread_arguments(graph), block // threads
+        self._reread, groups = reread_arguments(graph), block // threads
         self.write("<words>")
         number, *grid = (
             self.cast(a, INDEX)
@@ -117,6 +125,29 @@ class GpuEntry(GroupMemory, Entry):
             return a
         return self.copy(a, self.allocated(a.shape, a.dtype, 1))
 
+    def constant_array(self, array: np.ndarray) -> Value:
+        """The commonest are computed, which is faster than a load from main memory."""
+        shape, dtype = array.shape, array.dtype
+        if array.size > self.small and not any(array.tobytes()):
+            return in_registers([constant(0, dtype)], (), dtype).viewed(shape, [0] * len(shape))
+        if array.size > self.small and array.ndim == 2 and (array == np.eye(*shape)).all():
+            return Value((), dtype, _Computed(is_diagonal=True), ()).viewed(shape, (1, -1))
+        if array.size > 1 and dtype.kind == "i" and (array.ravel() == np.arange(array.size)).all():
+            return Value(shape, dtype, _Computed(is_diagonal=False), packed_strides(shape))
+        return super().constant_array(array)
+
+    def read_again(self, a: Value, place: Index) -> Register:
+        if not isinstance(a.storage, _Computed):
+            return super().read_again(a, place)
+        if not place.terms:
+            return constant(place.start == 0 if a.storage.is_diagonal else place.start, a.dtype)
+        number = constant(place.start, INT)
+        for register, factor in place.terms:
+            number = self.apply("add", self.apply("multiply", register, factor), number)
+        if a.storage.is_diagonal:
+            return self.apply("where", self.apply("equal", number, 0), 1, constant(0, a.dtype))
+        return self.cast(number, a.dtype)
+
     def contract(self, task: Task) -> None:
         task = task._replace(operands=[self.addressable(a) for a in task.operands])
         if not (self._chip.has_tensor_cores and tensor_cores.suits_tensor_cores(self, task)):
@@ -138,7 +169,7 @@ class GpuEntry(GroupMemory, Entry):
 
     def make_room(self, body: Graph, values: dict[int, Any]) -> None:
         """In the work space a value takes room once, and in registers once for each thread."""
-        if self.group.size < _LEAST_SPARING or len(body.walk()) < _LARGE_BLOCK:
+        if self.group.size < self._layout.spares or len(body.walk()) < _LARGE_BLOCK:
             return
         held = {a.storage: a.dtype for a in _values_in([*values.values()]) if a.storage.registers}
         held = {s: dtype for s, dtype in held.items() if s.registers[0].name[0] == "%"}
@@ -170,6 +201,10 @@ class GpuEntry(GroupMemory, Entry):
         number = self.apply("add", self.apply("multiply", whole.number, hands), hand)
         part = self.group_of(size)._replace(copies=whole.copies * hands, number=number)
         with self.space.split(), self.apart(part), self.dealt(rows, hands, hand) as j:
+            if (
+                whole.size > WARP and self._layout.meets
+            ):  # warps at the same place share the instructions' cache
+                self.write(BLOCK_BARRIER)
             yield contractions.clamped(self, Index.of(j), rows, count), Index.of(j)
 
     def emit_links(self, node: Node, index: Value) -> Value:
@@ -194,21 +229,6 @@ class GpuEntry(GroupMemory, Entry):
                 self.set(link, self.read(links, (Index.of(i).plus(node.shape[0]),)))
             self.put(result, result.place(index), self.get(total))
         return result
-
-
-def _reread_arguments(graph: Graph) -> set[int]:
-    """Those that a product or a block reads, other than as the start of a loop's state."""
-    sources: list[int | None] = []
-    found = set()
-    for node in graph.nodes:
-        is_part = node.op in ("real", "imag") or is_view(node, graph.nodes)
-        sources.append(
-            node.attr if node.op in INPUTS else sources[node.args[0]] if is_part else None
-        )
-        if node.op in ("matmul", "loop", "branch", "each", "take"):
-            skipped = len(node.attr[0].outputs) if node.op == "loop" else 0
-            found |= {sources[i] for i in node.args[skipped:]}
-    return {number for number in found if number is not None}
 
 
 def _values_in(tree: Any) -> list[Value]:

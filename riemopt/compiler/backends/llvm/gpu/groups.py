@@ -21,6 +21,7 @@ from .work_space import Room, WorkSpace, staggered
 
 WARP, INT = 32, np.dtype(np.int32)
 ALL_LANES = constant(-1, INT)
+BLOCK_BARRIER = "call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)"
 
 _LEAST_FOLDED = 4
 _LOOP_PASSES, _BRANCH_SHARE = 6, 0.3
@@ -43,6 +44,12 @@ class _InRoom(Storage):
 
 class GroupMemory(Memory):
     index = INT
+    intrinsics = Memory.intrinsics | {  # without branches, and right to two roundings
+        ("divide", "f"): "nvvm.div.full",
+        ("sqrt", "f"): "nvvm.sqrt.approx.f",
+        ("maximum", "f"): "maximum",
+        ("minimum", "f"): "minimum",
+    }
 
     def __init__(self, threads: int) -> None:
         super().__init__(1, 0, 0)  # no vectors
@@ -64,11 +71,6 @@ class GroupMemory(Memory):
             number = number._replace(name=self.let(f"udiv {number}, {n}")) if n > 1 else number
             digits.append(Register(last, INT))
         return [number, *digits[::-1]]
-
-    def composed(self, op: str, a: Register, *rest: Register) -> Register:
-        if op in ("maximum", "minimum") and a.dtype.char == "f":  # one instruction
-            return a._replace(name=self.let(f"call {a.type} @llvm.{op}({a}, {rest[0]})"))
-        return super().composed(op, a, *rest)
 
     # Arrays
 
@@ -110,7 +112,7 @@ class GroupMemory(Memory):
     def settle(self) -> None:
         """Wait for the group, if any thread has used the work space since it last did."""
         if self._is_unsettled and self.group.size > WARP:
-            self.write("call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)")
+            self.write(BLOCK_BARRIER)
         elif self._is_unsettled and self.group.size > 1:
             self.write(f"call void @llvm.nvvm.bar.warp.sync({ALL_LANES})")
         self._is_unsettled &= self.group.size == 1
