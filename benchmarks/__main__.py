@@ -16,6 +16,7 @@ SUITES = {
     "evaluations": (solvers.run_evaluations, ("cpu",)),
     "everyday": (everyday.run, BOTH),
     "varied": (everyday.run_varied, BOTH),
+    "applied": (everyday.run_applied, BOTH),
     "large": (large.run, BOTH),
     "scaling": (scaling.run, BOTH),
     "cores": (scaling.run_cores, ("cpu",)),

@@ -9,7 +9,7 @@ import riemopt as ro
 from riemopt import linalg
 from riemopt._core import chunks
 from riemopt._core.arrays import to_host
-from riemopt.linalg.decompositions import libraries
+from riemopt.linalg.decompositions import eigen
 
 from .cases import adjoint, assert_close, gaussian, svd_polar
 from .test_derivatives import check_against_differences, derivatives
@@ -83,7 +83,7 @@ def test_full_matrices_pinv_and_cond(m, n, field, dtype, rng, run):
 
 
 @each_kind
-@pytest.mark.parametrize("n", [1, 2, 3, 4, 6])
+@pytest.mark.parametrize("n", [1, 2, 3, 4, 6, 9, 12])
 def test_eigh_with_ties_at_any_scale(n, field, dtype, rng, run):
     info = np.finfo(dtype)
     values = np.sort([rng.normal(size=n), np.ones(n), np.arange(n) // 2, 0 * np.ones(n)] * 2)
@@ -132,8 +132,9 @@ def test_roots_of_singular_and_negative_matrices(dtype, rng, run):
 
 
 @pytest.mark.parametrize("field", ["real", "complex"])
-def test_eigh_of_values_that_single_precision_cannot_part(field, rng, run, monkeypatch):
-    monkeypatch.setattr(libraries, "LARGEST_BY_JACOBI", 9)  # or the host goes straight to LAPACK
+def test_eigh_of_values_that_single_precision_cannot_part(field, rng, run, monkeypatch, tune):
+    monkeypatch.setattr(eigen, "prefers_library", lambda *_: False)
+    tune(most_eigenvalues=0)  # so that they take the route of a GPU's larger matrices
     gaps = np.array([1, 1e-4, 1e-7, 1e-11, 0])[:, None]
     values = np.sort(np.hstack([1 + gaps * np.arange(3), rng.normal(size=(5, 6))]))
     q = svd_polar(gaussian(rng, field, 5, 9, 9))

@@ -103,7 +103,7 @@ def test_powers_and_huge_angles_at_their_hardest(rng, native):
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(compiled(np.power, x, y), np.power(x, y), eps)
     whole = np.arange(23.0)[None]
-    assert_close(compiled(np.power, 0 * whole + 10, whole), [[10**n for n in range(23)]])
+    assert_close(compiled(np.power, 0 * whole + 10, whole), [[float(10**n) for n in range(23)]])
 
 
 def check_elementary(name, dtype, rng, send):

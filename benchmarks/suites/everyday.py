@@ -9,12 +9,12 @@ import numpy as np
 
 import riemopt as ro
 
-from ..jobs import everyday, varied
+from ..jobs import applied, everyday, varied
 from ..options import Options
 from ..tables import print_header, print_row, print_summary
 from ..timing import arrays_of, on_host, prepare_then_time, seconds_per_call, wait
 
-JOBS = everyday.JOBS | varied.JOBS
+JOBS = everyday.JOBS | varied.JOBS | applied.JOBS
 TOLERANCES = {"float64": 1e-6, "float32": 1e-3}
 CPU_SHRINK = 32
 _ONE_THREAD = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
@@ -95,6 +95,11 @@ def run(options: Options) -> None:
 def run_varied(options: Options) -> None:
     """The same for ten costs of other kinds and sizes."""
     _compare(varied.JOBS, options)
+
+
+def run_applied(options: Options) -> None:
+    """The same for ten costs from robotics, statistics and signal processing."""
+    _compare(applied.JOBS, options)
 
 
 def _compare(names: Any, options: Options) -> None:

@@ -42,7 +42,7 @@ def ptx_target(capability: int) -> Target:
 
 class CudaBackend(CuPyBackend):
     algorithms = ("products", "elimination")
-    round_lengths = (1024, 1024)
+    round_lengths, most_eigenvalues = (1024, 1024), 32
 
     @functools.cached_property
     def chip(self) -> sizing.Chip:

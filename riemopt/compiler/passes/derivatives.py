@@ -24,6 +24,12 @@ def pull_back(
     outputs: Sequence[Array], cotangents: Sequence[Any], inputs: Sequence[Array]
 ) -> list[Array]:
     """Reverse mode: the gradients of Σ Re⟨cotangent, output⟩ with respect to the inputs."""
+    gradients = _pulled(outputs, cotangents, inputs)
+    return [np.zeros_like(a) if g is None else g for a, g in zip(inputs, gradients)]
+
+
+def _pulled(outputs: Sequence[Array], cotangents: Sequence[Any], inputs: Sequence[Array]) -> list:
+    """With None for an input that no derivative reaches."""
     trace, leaves = inputs[0].trace, {a.position for a in inputs}
     positions = range(min(leaves), max(a.position for a in outputs) + 1)
     active = set(leaves)
@@ -50,10 +56,7 @@ def pull_back(
             answers = _through_operation(y, total(terms[i]), active)
         for a, g in answers:
             terms.setdefault(a.position, []).append(fitted(g, a))
-    return [
-        total(terms[a.position]).zeroed() if a.position in terms else np.zeros_like(a)
-        for a in inputs
-    ]
+    return [total(terms[a.position]).zeroed() if a.position in terms else None for a in inputs]
 
 
 def push_forward(
@@ -129,10 +132,11 @@ def _through_map(step: Array, given: dict[int, Array], wanted: list[int]) -> lis
     inner = Simplifier()
     arguments, outputs = inner.adopt(step.node.attr)
     cotangents = [inner.argument("array", g.shape[1:], g.dtype) for g in given.values()]
-    if not (read := [i for i in wanted if i in arguments]):
+    read = [i for i in wanted if i in arguments]
+    pulled = read and _pulled([outputs[i] for i in given], cotangents, [arguments[i] for i in read])
+    if not (results := {i: g for i, g in zip(read, pulled) if g is not None}):
         return []
-    results = pull_back([outputs[i] for i in given], cotangents, [arguments[i] for i in read])
-    graph = inner.finish(results)
+    graph = inner.finish([*results.values()])
     graph = graph.pruned(graph.outputs)
     stacks = [*step.operands, *given.values()]
     if early := _before_cotangents(graph, len(step.operands)):
@@ -143,7 +147,7 @@ def _through_map(step: Array, given: dict[int, Array], wanted: list[int]) -> lis
         node._replace(attr=used.index(node.attr)) if node.op in INPUTS else node
         for node in graph.nodes
     ]
-    answers = dict(zip(read, record_map(Graph(nodes, graph.outputs), [stacks[i] for i in used])))
+    answers = dict(zip(results, record_map(Graph(nodes, graph.outputs), [stacks[i] for i in used])))
     return [answers.get(i) for i in wanted]
 
 

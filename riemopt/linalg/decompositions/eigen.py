@@ -22,14 +22,14 @@ from ..basics import (
 from ..functions.series import is_single
 from . import jacobi
 from .eigen_refinement import in_single_precision, mirrored, refined
-from .libraries import LARGEST_BY_JACOBI, guarded, prefers_library
+from .libraries import guarded, prefers_library
 
 _LARGEST_REFINED = 64
 
 
 @primitive(lambda h: [(h.shape[:1], real_dtype(h.dtype)), (h.shape, h.dtype)])
 def eigh(h: Array) -> tuple[Array, Array]:
-    """Ascending eigenvalues, and eigenvectors. Only a tiny h can be part of a kernel."""
+    """Ascending eigenvalues, and eigenvectors. Only a small h can be part of a kernel."""
     return _decomposed(h, True)
 
 
@@ -47,7 +47,7 @@ def eigh_of_lower(a: Array) -> tuple[Array, Array]:
 @jit
 def _decomposed(h: Array, with_vectors: bool) -> tuple:
     if choose(h, "library", "elimination") == "elimination":
-        if len(h) > (most := LARGEST_BY_JACOBI if h.dtype.kind == "f" else 4):
+        if len(h) > (most := h.trace.backend.most_eigenvalues):
             h.trace.refuse(f"it needs the eigenvalues of a matrix of over {most} rows")
         return jacobi.jacobi(h)[: 1 + with_vectors]
     if is_single(h) or h.shape[-1] > _LARGEST_REFINED or prefers_library(h, math.inf):

@@ -8,20 +8,17 @@ import numpy as np
 
 from ..._core.arrays import Array, device_of
 from ..._core.chunks import in_chunks
-from ...compiler import Workload, choose, compiles, jit, wanted
+from ...compiler import Workload, choose, compiles, jit
 from ..basics import nan_unless, safe_size, scaled
 
 # cuSOLVER's batched workspace is about a thousand numbers a member, counted in 32 bits.
 _MOST_MEMBERS, _MOST_ENTRIES = 2**15, 2**24
 
-LARGEST_BY_JACOBI = 6
-"""The most rows of a matrix whose eigenvalues a kernel finds."""
-
 
 def prefers_library(a: Array, most_on_gpu: float) -> bool:
     """On the CPU, and for so few members on a GPU that cuSOLVER beats uncompiled products."""
     if (family := choose(a, "lapack", "library", "products")) == "lapack":
-        return not wanted() or min(a.shape[-2:]) > LARGEST_BY_JACOBI
+        return True
     return (
         family == "library"
         and len(a) <= most_on_gpu

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..._core.arrays import Array, real_dtype
 from ...compiler import Tracer, choose, jit, like_first, primitive, when
-from ..basics import adjoint, column_dots, diagonal, hermitian_part, noise_like, skew_part
+from ..basics import adjoint, diagonal, hermitian_part, noise_like, skew_part
 from .eigen import divided_differences, eigenvalues, eigh
 from .libraries import guarded, guarded_svd, prefers_library
 from .polar_factors import polar, polish, unitary_factor
@@ -39,7 +39,9 @@ def thin_svd(a: Array) -> tuple[Array, Array, Array]:
         return u, s, vh
     # cuSOLVER's rotations gather rounding, in the vectors' lengths and so in the values.
     u, v = polish(u), polish(adjoint(vh))
-    return u, -np.sort(-abs(column_dots(u, a @ v))[:, 0], axis=-1), adjoint(v)
+    pivots = (u.conj() * (a @ v)).sum(-2)  # a tiny one can have any phase
+    u = u * np.where(pivots == 0, 1, pivots / abs(pivots))[:, None]
+    return u, -np.sort(-abs(pivots), axis=-1), adjoint(v)
 
 
 @jit
