@@ -99,7 +99,6 @@ def test_batched_callbacks_run_between_kernels(solver, rng, send, built):
 @pytest.mark.parametrize("limit", [1024, 256], ids=["data too large", "point too large"])
 def test_what_does_not_fit_is_compiled_in_parts(solver, limit, rng, send, built, monkeypatch):
     monkeypatch.setattr(cuda, "_LARGEST_BYTES", limit)
-    monkeypatch.setattr(cuda, "_LARGEST_BYTES_ONCE", limit)
     monkeypatch.setattr(policy, "LARGE_BATCH", 2)
     a, b, x0, _ = send(*planted_fit(rng, 2, 16, 3))
     result = ro.minimize(fit(a, b), x0, solver, max_iterations=3)
@@ -178,8 +177,16 @@ def test_only_large_batches_compile_by_default(rng, send, built):
     assert_close(result.x, best, 1e-6)
 
 
+def test_a_few_huge_members_are_left_to_the_library(send, built):
+    with ro.compiling(True):
+        for n in (2**20, 2**10):
+            x = send(np.eye(2, n))
+            assert_close(ro.Sphere(n).project(x, x + 1), 1 - np.eye(2, n))
+            assert len(built) == (n == 2**10)
+
+
 def test_small_solves_compile_once_they_have_taken_long_enough(rng, send, built, monkeypatch):
-    monkeypatch.setattr(policy, "_PATIENCE_SECONDS", 1e-9)
+    monkeypatch.setattr(policy, "_GPU_SECONDS", 1e-9)
     a, b, x0, best = send(*planted_fit(rng, 2, 2, 1))
     results = [ro.minimize(fit(a, b), x0, compile=c) for c in (None, None, False)]
     assert [result.execution for result in results] == ["arrays", "compiled", "arrays"]

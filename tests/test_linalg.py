@@ -9,7 +9,7 @@ import riemopt as ro
 from riemopt import linalg
 from riemopt._core import chunks
 from riemopt._core.arrays import to_host
-from riemopt.linalg.decompositions import eigen
+from riemopt.linalg.decompositions import eigen, libraries
 
 from .cases import adjoint, assert_close, gaussian, svd_polar
 from .test_derivatives import check_against_differences, derivatives
@@ -134,7 +134,7 @@ def test_roots_of_singular_and_negative_matrices(dtype, rng, run):
 @pytest.mark.parametrize("field", ["real", "complex"])
 def test_eigh_of_values_that_single_precision_cannot_part(field, rng, run, monkeypatch, tune):
     monkeypatch.setattr(eigen, "prefers_library", lambda *_: False)
-    tune(most_eigenvalues=0)  # so that they take the route of a GPU's larger matrices
+    tune(most_eigenvalues=(0, 0))  # so that they take the route of a GPU's larger matrices
     gaps = np.array([1, 1e-4, 1e-7, 1e-11, 0])[:, None]
     values = np.sort(np.hstack([1 + gaps * np.arange(3), rng.normal(size=(5, 6))]))
     q = svd_polar(gaussian(rng, field, 5, 9, 9))

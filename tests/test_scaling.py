@@ -110,7 +110,7 @@ def test_a_callback_sees_all_members_at_once_if_they_fit(rng, shrink, route, mon
     ro.minimize(problem, callback=callback, **route[1])
     assert seen == [list(range(40))]
     monkeypatch.setattr(memory, "_SURELY_FREE", 0)
-    monkeypatch.setattr(memory, "free_bytes", lambda device: 80_000)
+    monkeypatch.setattr(memory, "free_bytes", lambda *_: 80_000)
     ro.minimize(problem, callback=callback, **route[1])
     assert len(seen) > 2 and sum(seen[1:], []) == seen[0]
 

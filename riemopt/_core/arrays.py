@@ -67,7 +67,7 @@ def device_of(a: Array) -> int:
     if isinstance(a, np.ndarray):
         return CPU
     if is_cupy(a):
-        return a.device.id
+        return a.data.device_id
     if isinstance(a, tuple):
         return device_of(a[0])
     return a.data.device.id if is_sparse(a) and is_cupy(getattr(a, "data", None)) else CPU

@@ -59,7 +59,12 @@ def flatten(tree: tuple, values: list[Array]) -> Hashable:
 
 def leaves(tree: Tree) -> list[Any]:
     """All that is not a tuple, settings too."""
-    return [leaf for part in tree for leaf in leaves(part)] if isinstance(tree, tuple) else [tree]
+    if not isinstance(tree, tuple):
+        return [tree]
+    found = []
+    for part in tree:
+        found += leaves(part) if isinstance(part, tuple) else [part]
+    return found
 
 
 def map_leaves(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:

@@ -32,6 +32,7 @@ from .tracing.control import (
     constant_like,
     for_each_entry,
     for_loop,
+    is_in_solve,
     scatter,
     when,
     while_loop,

@@ -100,7 +100,7 @@ def run(
 def _workload(job: Job, options: Options) -> Workload:
     programs, manifold = None if job.caller else job.objective.programs, job.objective.manifold
     size = _POINTS_A_PASS * point_bytes(manifold, job.x0.dtype)
-    size += programs.value_and_gradient.nbytes if programs else 0
+    size += programs.value_and_gradient.work if programs else 0
     kind = (options.solver, manifold, job.x0.dtype, programs, options.programs)
     return Workload(device_of(job.x0), options.members, options.members * size, kind)
 

@@ -28,8 +28,9 @@ class Backend(abc.ABC):
     """Of the points and data that a solve works on at once."""
     round_lengths: tuple[int, int]
     """Iterations before a solve first returns to the driver, and at most."""
-    most_eigenvalues = 0
-    """Of a matrix that its kernels diagonalize. Beyond that a library is faster."""
+    most_eigenvalues = (0, 0)
+    """Of a matrix that its kernels diagonalize: alone, where a library soon does better, and within
+    a solve, which would otherwise not be one kernel."""
     hears_halts = False
     """Whether its kernels can end a loop early on Ctrl-C or at a time limit."""
 

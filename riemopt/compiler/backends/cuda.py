@@ -24,9 +24,11 @@ from .llvm.gpu.entry import COUNTER_BYTES, GpuEntry, Source
 from .numpy import CuPyBackend
 from .triton import building as triton
 
-_LIBRARY_FROM_MULTIPLICATIONS = 2**24
-_LARGEST_BYTES, _LARGEST_BYTES_ONCE = 2**25, 2**21
-"""One block works on a member. Beyond these, with loops and without, CuPy's calls are as fast."""
+_LIBRARY_FROM_MULTIPLICATIONS, _LARGEST_BYTES = 2**24, 2**25
+"""A member with a product or an array this large is left to CuPy."""
+
+_BLOCK_RATE, _GPU_RATE, _CALL_SECONDS = 1e11, 2e12, 2e-5
+"""The bytes of values a second that one block and a whole GPU go through, and a call of CuPy."""
 
 _MOST_BLOCKS, _MOST_SCRATCH_BYTES = 2**31 - 1, 2**30
 
@@ -42,7 +44,7 @@ def ptx_target(capability: int) -> Target:
 
 class CudaBackend(CuPyBackend):
     algorithms = ("products", "elimination")
-    round_lengths, most_eigenvalues = (1024, 1024), 32
+    round_lengths, most_eigenvalues = (1024, 1024), (8, 48)
 
     @functools.cached_property
     def chip(self) -> sizing.Chip:
@@ -51,9 +53,7 @@ class CudaBackend(CuPyBackend):
         return sizing.Chip(int(gpu.compute_capability), *sizes)
 
     def compile(self, graph: Graph, signature: Sequence[tuple]) -> Launch:
-        iterates = any(node.op == "loop" for node in graph.walk())
-        most_bytes = _LARGEST_BYTES if iterates else _LARGEST_BYTES_ONCE
-        check_size(graph, most_bytes, _LIBRARY_FROM_MULTIPLICATIONS)
+        check_size(graph, _LARGEST_BYTES, _LIBRARY_FROM_MULTIPLICATIONS)
         if self.takes_tiles(graph):
             with contextlib.suppress(Unsupported):
                 return self._tiles(graph, signature)
@@ -79,6 +79,7 @@ class CudaBackend(CuPyBackend):
         graph = with_invariants_hoisted(with_linked_sums(in_real_arithmetic(graph, math.inf)))
         places, layout = Words(graph, signature), sizing.layout_for(graph, self.chip)
 
+        least = _least_members(graph)
         variants: dict[tuple[int, ...], tuple | str] = {}
 
         def variant(shared: tuple[int, ...]) -> tuple | str:
@@ -99,6 +100,8 @@ class CudaBackend(CuPyBackend):
             shared = (
                 places.shared(words) if members > 1 else next(iter(variants), ())
             )  # any will do
+            if not variants and members < least:
+                raise Unsupported("its members are so few and large that library calls are faster")
             if shared not in variants:
                 variants[shared] = variant(shared)
             if isinstance(built := variants[shared], str):
@@ -135,6 +138,12 @@ class CudaBackend(CuPyBackend):
         except Exception as error:
             raise Unsupported(f"CuPy cannot load it: {summary(error)}") from None
         return _Launcher(self._cupy.cuda, self.device, kernel.kernel, threads, shared_bytes).start
+
+
+def _least_members(graph: Graph) -> float:
+    """From which a block for each member beats calls that each have the whole GPU."""
+    sizes = [node.nbytes for node in graph.walk() if node.shape and node.args]
+    return _GPU_RATE * (1 / _BLOCK_RATE - _CALL_SECONDS * len(sizes) / (1 + sum(sizes)))
 
 
 class _Launcher(threading.local):

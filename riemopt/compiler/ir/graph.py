@@ -30,6 +30,8 @@ INPUTS = ("array", "number", "table", "sparse")
 BARE = ("number", "literal")
 """Operations whose value is a scalar with no batch axis, which broadcasts as it is."""
 
+_CALL_PASSES = 20
+
 
 class Graph:
     """Nodes in the order they run, and the positions of the results. Compared by value."""
@@ -90,6 +92,12 @@ class Graph:
     def nbytes(self) -> int:
         """Of all its values, for one member."""
         return sum(node.nbytes for node in self.nodes)
+
+    @functools.cached_property
+    def work(self) -> int:
+        """The same, with a guess at the values within calls, such as those of a factorization."""
+        calls = (node for node in self.nodes if node.op in ("call", "map"))
+        return self.nbytes + _CALL_PASSES * sum(self.nodes[a.args[0]].nbytes for a in calls)
 
     @functools.cached_property
     def last_uses(self) -> list[list[int]]:

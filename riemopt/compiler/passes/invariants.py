@@ -1,12 +1,13 @@
 """Moves the work that a loop does not change out of it, such as what depends on x alone out of the
 loop of Hessian products."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 
 from ..ir.graph import INPUTS, Graph, Node, writes
 from ..tracing.tracer import Trace
 
 _FREE = (*INPUTS, "literal", "constant", "eye")
+_CHEAP, _LEAST_SAVED = ("add", "subtract", "multiply", "negative"), 128
 
 
 def with_invariants_hoisted(graph: Graph) -> Graph:
@@ -44,9 +45,7 @@ def _hoisted(trace: Trace, block: Node) -> Node:
                 *node._replace(args=tuple(outside[i] for i in node.args))
             ).position
     read = {i for p, node in enumerate(nodes) if p not in outside for i in node.args}
-    passed = [
-        p for p in sorted({*read, *body.outputs}) if p in outside and nodes[p].op not in _FREE
-    ]
+    passed = _worth_storing(nodes, {p for p in (*read, *body.outputs) if p in outside})
     body = body.given(passed, len(given)).pruned(body.outputs)
     # An operand that the body no longer reads need not be stored.
     used = {node.attr for node in body.nodes if node.op in INPUTS} | {
@@ -59,6 +58,19 @@ def _hoisted(trace: Trace, block: Node) -> Node:
     return block._replace(
         args=(*block.args[:first], *kept, *(outside[p] for p in passed)), attr=attr
     )
+
+
+def _worth_storing(nodes: Sequence[Node], wanted: set[int]) -> list[int]:
+    """A large sum or product is made anew in each pass, if its operands take less room."""
+    stored = set()
+    for p in reversed(range(len(nodes))):
+        if p in wanted and (node := nodes[p]).op not in _FREE:
+            new = (i for i in node.args if i not in wanted and nodes[i].op not in _FREE)
+            if node.op in _CHEAP and sum(nodes[i].nbytes for i in new) + _LEAST_SAVED < node.nbytes:
+                wanted.update(node.args)
+            else:
+                stored.add(p)
+    return sorted(stored)
 
 
 def _for_links(body: Graph) -> set[int]:

@@ -12,16 +12,19 @@ from typing import Any, NamedTuple
 from ..._core.arrays import CPU
 
 LARGE_BATCH = 256
-"""Members from which a job on a GPU is large."""
+"""Members from which a job on a GPU is large in any case: CuPy too compiles what it runs."""
 
 _LARGE_BYTES, _MEDIUM_BYTES = 2**24, 2**19
-"""On the CPU, of the values that a job goes through. A medium one is compiled if it comes again."""
+"""Of the values that a job goes through. On the CPU a medium one is compiled if it comes again."""
 
 _LARGEST_POINT_IN_PARTS = 2**13
 """On the CPU, moving more bytes in and out of a kernel for each step costs more than it saves."""
 
-_PATIENCE_CALLS, _PATIENCE_SECONDS, _CPU_PATIENCE_SECONDS = 15, 5.0, 1.0
-"""What small calls of one kind may use up: maps on a GPU by their number, and others by time."""
+_PATIENCE_CALLS = 15
+"""The small calls of one map on a GPU that run uncompiled."""
+
+_CPU_SECONDS, _GPU_SECONDS = 1.0, 2.0
+"""About what compiling a solve takes, and so what small ones of a kind may use up first."""
 
 _REMEMBERED = 4096
 _spent: dict[int, float] = {}
@@ -73,7 +76,7 @@ def compiles(job: Workload, choice: Any = ...) -> bool:
     """Whether a job is worth a kernel. `choice` is the user's, if that is not `wanted()`."""
     if (choice := wanted() if choice is ... else choice) is not None:
         return choice and job.members > 0
-    is_large = job.size >= _LARGE_BYTES if job.device == CPU else job.members >= LARGE_BATCH
+    is_large = job.size >= _LARGE_BYTES or (job.device != CPU and job.members >= LARGE_BATCH)
     return is_large or _spent.get(hash(job.kind), 0) > 1
 
 
@@ -89,8 +92,8 @@ def note_uncompiled(job: Workload, seconds: float | None = None) -> None:
     if seconds is None:
         share = 1 / (_PATIENCE_CALLS + 0.5)
     elif job.device == CPU:
-        share = 2 if job.size >= _MEDIUM_BYTES else min(seconds, 0.2) / _CPU_PATIENCE_SECONDS
+        share = 2 if job.size >= _MEDIUM_BYTES else min(seconds, 0.2) / _CPU_SECONDS
     else:
-        share = min(seconds, 1) / _PATIENCE_SECONDS
+        share = min(seconds, 1) / _GPU_SECONDS
     kind = hash(job.kind)
     _spent[kind] = _spent.get(kind, 0) + share

@@ -4,6 +4,7 @@ Everything that a loop reads must be passed to it, not closed over, so that it s
 members. Its functions must be defined at module level, since kernels are cached by them.
 """
 
+import contextvars
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -29,6 +30,13 @@ from ..runtime import halting
 from ..runtime.jit import call_jit, packed, trace_function
 from ..runtime.packing import unpacked
 from .tracer import Tracer, trace_of
+
+_in_solve = contextvars.ContextVar("in_solve", default=False)
+
+
+def is_in_solve() -> bool:
+    """Whether what is being traced is within a solver's loop, which alone is `timed`."""
+    return _in_solve.get()
 
 
 class ExternalCall(NamedTuple):
@@ -60,7 +68,9 @@ def while_loop(
     """
     live = going(state, *fixed)
     if isinstance(live, Tracer):
-        graph = trace_function(_traced_pass, (state, going, body, fixed, external))[0]
+        scope = contextvars.copy_context()
+        scope.run(_in_solve.set, timed or is_in_solve())
+        graph = scope.run(trace_function, _traced_pass, (state, going, body, fixed, external))[0]
         graph = (
             _timed(graph)
             if timed and live.trace.backend and live.trace.backend.hears_halts

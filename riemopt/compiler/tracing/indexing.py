@@ -1,11 +1,12 @@
 """Indexing a tracer: with integers and slices, which make views, and with arrays."""
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
-from ..._core.arrays import Array, real_dtype, to_host
+from ..._core.arrays import Array, Shape, real_dtype, to_host
 from ..ir.operations import add_rows, take_rows
 from .primitives import primitive
 from .tracer import FUNCTIONS, Tracer, cast, elementwise, reshaped
@@ -43,11 +44,16 @@ def _spelled(keys: list[Any], rank: int) -> list[Any]:
     return [*keys[:gap], *[slice(None)] * (rank - count), *keys[gap + 1 :]]
 
 
+@functools.lru_cache(maxsize=256)
+def _like(shape: Shape) -> np.ndarray:
+    return np.broadcast_to(False, shape)
+
+
 def _getitem(a: Tracer, key: Any) -> Tracer:
     keys = list(key) if isinstance(key, tuple) else [key]
     if not all(map(_is_basic, keys)):
         return _gathered(a, keys)
-    shape = np.broadcast_to(False, a.shape)[key].shape
+    shape = _like(a.shape)[key].shape
     spans = tuple(
         range(n)[k] if isinstance(k, slice) else range(k % n, k % n + 1)
         for k, n in zip([k for k in _spelled(keys, a.ndim) if k is not None], a.shape)

@@ -5,7 +5,17 @@ import math
 import numpy as np
 
 from ..._core.arrays import Array, epsilon, real_dtype
-from ...compiler import Tracer, choose, jit, like_first, primitive, push_forward, when, while_loop
+from ...compiler import (
+    Tracer,
+    choose,
+    is_in_solve,
+    jit,
+    like_first,
+    primitive,
+    push_forward,
+    when,
+    while_loop,
+)
 from ..basics import (
     adjoint,
     diagonal,
@@ -47,7 +57,7 @@ def eigh_of_lower(a: Array) -> tuple[Array, Array]:
 @jit
 def _decomposed(h: Array, with_vectors: bool) -> tuple:
     if choose(h, "library", "elimination") == "elimination":
-        if len(h) > (most := h.trace.backend.most_eigenvalues):
+        if len(h) > (most := h.trace.backend.most_eigenvalues[is_in_solve()]):
             h.trace.refuse(f"it needs the eigenvalues of a matrix of over {most} rows")
         return jacobi.jacobi(h)[: 1 + with_vectors]
     if is_single(h) or h.shape[-1] > _LARGEST_REFINED or prefers_library(h, math.inf):

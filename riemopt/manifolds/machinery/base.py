@@ -1,6 +1,7 @@
 """What every manifold offers, and the formulas that a new one supplies."""
 
 import abc
+import functools
 import math
 from typing import Any, ClassVar, NamedTuple
 
@@ -126,7 +127,7 @@ class Manifold(abc.ABC):
         """How many real numbers an entry is."""
         return 2 if self.field == "complex" else 1
 
-    @property
+    @functools.cached_property
     def _point_specs(self) -> Tree:
         return ArraySpec(self.shape, self.field)
 

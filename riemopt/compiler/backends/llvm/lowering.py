@@ -30,9 +30,6 @@ class Lowering(Memory, abc.ABC):
     def contract(self, task: Task) -> None:
         """A product or partial sum that needs loops of its own."""
 
-    def make_room(self, body: Graph, values: dict[int, Any]) -> None:
-        """Before a block, a chance to move these values out of registers."""
-
     @property
     def is_in_step(self) -> bool:
         """Whether several members take each branch together, if any of them does."""
@@ -75,8 +72,6 @@ class Lowering(Memory, abc.ABC):
             elif node.op in INPUTS:
                 values[p] = argument(node)
             elif emit := getattr(self, f"emit_{node.op}", None):
-                if node.op in ("loop", "branch", "each"):
-                    self.make_room(node.attr[0], values)
                 values[p] = emit(node, *map(value, node.args))
             else:
                 raise Unsupported(f"kernels have no {node.op}")

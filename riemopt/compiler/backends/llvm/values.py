@@ -116,10 +116,11 @@ class Memory(Function):
 
     def row_axis(self, shape: Shape) -> int | None:
         """The one long axis of an array whose rows are short enough to be spelled out."""
-        longest, most = max(shape, default=1), 12 if self.lanes > 1 else 7
-        return (
-            shape.index(longest) if longest > SMALL and math.prod(shape) <= most * longest else None
-        )
+        longest = max(shape, default=1)
+        row = math.prod(shape) // longest
+        is_plainly_rows = longest >= SMALL * row or sum(n > 1 for n in shape) > 2
+        most = SMALL if is_plainly_rows else 12 if self.lanes > 1 else 7
+        return shape.index(longest) if longest > SMALL and row <= most else None
 
     def usual_strides(self, shape: Shape) -> Shape:
         """With vectors along an axis, that should be the one that is far longer than the rest."""

@@ -32,7 +32,7 @@ _THREAD_BYTES, _PASSES = 2**22, 20
 class LLVMBackend(NumPyBackend):
     algorithms = ("products", "elimination")
     chunk_bytes, round_lengths = 2**27, (1024, 1024)
-    hears_halts, most_eigenvalues = True, 12
+    hears_halts, most_eigenvalues = True, (12, 20)
 
     def __init__(self, device: int) -> None:
         self.device, self.machine = device, Machine()

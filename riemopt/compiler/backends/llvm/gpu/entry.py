@@ -19,14 +19,11 @@ from ..instructions import BOOL, INDEX, Register, constant
 from ..schedule import work_of
 from ..values import Index, Storage, Value, in_registers, packed_strides
 from . import contractions, tensor_cores
-from .groups import ALL_LANES, BLOCK_BARRIER, INT, WARP, GroupMemory
+from .groups import ALL_LANES, INT, WARP, GroupMemory
 from .sizing import Chip, Layout, reread_arguments, threads_for
 from .work_space import staggered
 
 COUNTER_BYTES = 128
-
-_LEAST_SPARING, _LARGE_BLOCK = 4, 50
-"""Groups of so many threads spare their registers for blocks of so many nodes."""
 
 
 class Source(NamedTuple):
@@ -56,7 +53,7 @@ class GpuEntry(GroupMemory, Entry):
         self.small = layout.small
 
     def source(self, graph: Graph, words: Words, shared: Container[int]) -> Source:
-        threads, block, budget, registers, *_ = self._layout
+        threads, block, budget, registers, _ = self._layout
         self._reread, groups = reread_arguments(graph), block // threads
         self.write("<words>")
         number, *grid = (
@@ -104,7 +101,6 @@ class GpuEntry(GroupMemory, Entry):
         )
         text = re.sub(r"<(words|spaces|room (\d+))>", filled, self.text(header))
         declaration = "@shared = external addrspace(3) global [0 x i8], align 16"
-        declaration += "" if self._layout.unrolls else '\nmodule asm ".pragma \\22nounroll\\22;"'
         text = "\n".join([declaration, *self.module.values(), text])
         return Source(text, self.constants, block, groups, on_chip * groups, off_chip * groups)
 
@@ -167,20 +163,6 @@ class GpuEntry(GroupMemory, Entry):
             flags = Register(self.fresh(vote), BOOL)
         return self.if_any(flags, then_back_to)
 
-    def make_room(self, body: Graph, values: dict[int, Any]) -> None:
-        """In the work space a value takes room once, and in registers once for each thread."""
-        if self.group.size < self._layout.spares or len(body.walk()) < _LARGE_BLOCK:
-            return
-        held = {a.storage: a.dtype for a in _values_in([*values.values()]) if a.storage.registers}
-        held = {s: dtype for s, dtype in held.items() if s.registers[0].name[0] == "%"}
-        places = {s: self.allocated((len(s.registers),), dtype, 1) for s, dtype in held.items()}
-        with self.once():
-            for storage, place in places.items():
-                for i, register in enumerate(storage.registers):
-                    self.put(place, Index(i), register)
-        values.update(zip(values, _moved([*values.values()], places)))
-        self.known = {key: name for key, name in self.known.items() if isinstance(key, str)}
-
     def _hands(self, body: Graph, count: int) -> int:
         """How many smaller groups each take some of a stack's entries."""
         size = max(threads_for(body), self.group.size >> (count - 1).bit_length())
@@ -201,10 +183,6 @@ class GpuEntry(GroupMemory, Entry):
         number = self.apply("add", self.apply("multiply", whole.number, hands), hand)
         part = self.group_of(size)._replace(copies=whole.copies * hands, number=number)
         with self.space.split(), self.apart(part), self.dealt(rows, hands, hand) as j:
-            if (
-                whole.size > WARP and self._layout.meets
-            ):  # warps at the same place share the instructions' cache
-                self.write(BLOCK_BARRIER)
             yield contractions.clamped(self, Index.of(j), rows, count), Index.of(j)
 
     def emit_links(self, node: Node, index: Value) -> Value:
@@ -229,18 +207,3 @@ class GpuEntry(GroupMemory, Entry):
                 self.set(link, self.read(links, (Index.of(i).plus(node.shape[0]),)))
             self.put(result, result.place(index), self.get(total))
         return result
-
-
-def _values_in(tree: Any) -> list[Value]:
-    """A block's results are a list, and a complex value a pair."""
-    if isinstance(tree, Value):
-        return [tree]
-    return [a for part in tree for a in _values_in(part)] if isinstance(tree, list | tuple) else []
-
-
-def _moved(tree: Any, places: dict[Storage, Value]) -> Any:
-    if isinstance(tree, Value):
-        return (
-            tree._replace(storage=places[tree.storage].storage) if tree.storage in places else tree
-        )
-    return [_moved(part, places) for part in tree] if isinstance(tree, list | tuple) else tree

@@ -21,7 +21,6 @@ from .work_space import Room, WorkSpace, staggered
 
 WARP, INT = 32, np.dtype(np.int32)
 ALL_LANES = constant(-1, INT)
-BLOCK_BARRIER = "call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)"
 
 _LEAST_FOLDED = 4
 _LOOP_PASSES, _BRANCH_SHARE = 6, 0.3
@@ -112,7 +111,7 @@ class GroupMemory(Memory):
     def settle(self) -> None:
         """Wait for the group, if any thread has used the work space since it last did."""
         if self._is_unsettled and self.group.size > WARP:
-            self.write(BLOCK_BARRIER)
+            self.write("call void @llvm.nvvm.barrier.cta.sync.aligned.all(i32 0)")
         elif self._is_unsettled and self.group.size > 1:
             self.write(f"call void @llvm.nvvm.bar.warp.sync({ALL_LANES})")
         self._is_unsettled &= self.group.size == 1

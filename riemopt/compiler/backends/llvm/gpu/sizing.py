@@ -46,9 +46,6 @@ class Layout(NamedTuple):
     registers: int
     small: int
     """The most entries of a value that each thread holds whole."""
-    unrolls: bool = True
-    meets: bool = True
-    spares: int = 4
 
 
 def threads_for(graph: Graph, entries: int = 8) -> int:
@@ -73,7 +70,9 @@ def layout_for(graph: Graph, chip: Chip) -> Layout:
     repeats_much = sum(math.prod(node.shape) <= SMALL for node in nodes) > _MANY_SMALL_VALUES
     threads = max(_power_of_two(share * wanted), threads_for(graph, 72 if repeats_much else 8))
     threads = min(threads, threads_for(graph, 2))
-    return layout_with(graph, chip, threads, max(threads, resident))
+    if any(node.op == "each" for node in nodes):  # each part of the group has a work space
+        threads = min(threads, _MOST_THREADS // 2)
+    return layout_with(graph, chip, threads, max(threads, resident) if threads >= WARP else 256)
 
 
 def _peak_bytes(graph: Graph, staged: Container[int], chip: Chip) -> int:
@@ -131,7 +130,7 @@ def layout_with(graph: Graph, chip: Chip, threads: int, resident: int) -> Layout
         block,
         budget,
         min(_MOST_REGISTERS, _REGISTERS // (blocks * block)),
-        SMALL if threads < 16 else 9,
+        SMALL if threads < 8 else 9,
     )
 
 

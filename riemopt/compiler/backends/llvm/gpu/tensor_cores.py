@@ -157,6 +157,6 @@ def _plan(layers: int, rows: int, columns: int, terms: int, warps: int, pair: in
 
     downs = range(pair, min(blocks[0] + pair - 1, 4) + 1, pair)
     tiles = itertools.product(downs, range(1, min(blocks[1], 4) + 1))
-    fitting = (sides for sides in tiles if math.prod(sides) <= _MOST_BLOCKS * pair)
+    fitting = (sides for sides in tiles if math.prod(sides) <= _MOST_BLOCKS)
     splits = [1 << i for i in range(max(1, min(warps, terms // _ROUND)).bit_length())]
     return min(itertools.product(fitting, splits), key=cycles)
