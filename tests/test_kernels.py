@@ -8,7 +8,7 @@ from riemopt._core.arrays import to_host
 from riemopt.compiler.backends import cuda
 from riemopt.compiler.runtime import policy
 
-from .cases import SOLVERS, assert_close, fit, frames, name_of, planted_fit
+from .cases import SOLVERS, adjoint, assert_close, fit, frames, gaussian, name_of, planted_fit
 
 each_solver = pytest.mark.parametrize("solver", SOLVERS, ids=name_of)
 pytestmark = pytest.mark.usefixtures("built")
@@ -175,6 +175,19 @@ def test_only_large_batches_compile_by_default(rng, send, built):
     result = ro.minimize(fit(a, b), x0)
     assert result.execution == "compiled"
     assert_close(result.x, best, 1e-6)
+
+
+@pytest.mark.parametrize("field", ["real", "complex"])
+def test_a_cost_of_eigenvalues_is_one_kernel(field, rng, send):
+    """The gradient of tr(exp(a + x) - x) is 0 at x = -a."""
+    m, a = ro.Symmetric(11, field), 0.2 * gaussian(rng, field, 2, 11, 11)
+    a = a + adjoint(a)
+
+    def cost(x, a):
+        return np.sum(np.exp(np.linalg.eigvalsh(a + x))) - np.trace(x).real
+
+    result = ro.minimize(ro.Problem(m, cost, data=(send(a),)), send(0 * a), gtol=1e-8, compile=True)
+    assert_close(result.x, -a, 1e-7)
 
 
 def test_a_few_huge_members_are_left_to_the_library(send, built):

@@ -84,10 +84,12 @@ def test_full_matrices_pinv_and_cond(m, n, field, dtype, rng, run):
 
 @each_kind
 @pytest.mark.parametrize("n", [1, 2, 3, 4, 6, 9, 12])
-def test_eigh_with_ties_at_any_scale(n, field, dtype, rng, run):
+def test_eigh_with_ties_at_any_scale(n, field, dtype, rng, run, tune):
+    tune(most_eigenvalues=(12, 12))
     info = np.finfo(dtype)
     values = np.sort([rng.normal(size=n), np.ones(n), np.arange(n) // 2, 0 * np.ones(n)] * 2)
     q = svd_polar(gaussian(rng, field, 8, n, n))
+    q = q @ (1.5 * np.eye(n) - 0.5 * adjoint(q) @ q)  # or the values of a are off by its rounding
     a = q * values[:, None] @ adjoint(q)
     scales = np.array([1, 1, 1, 1, info.max / 100, 1e3 * info.tiny, 1, np.inf], float)[:, None]
     with np.errstate(invalid="ignore"):

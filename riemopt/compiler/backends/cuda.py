@@ -143,7 +143,7 @@ class CudaBackend(CuPyBackend):
 def _least_members(graph: Graph) -> float:
     """From which a block for each member beats calls that each have the whole GPU."""
     sizes = [node.nbytes for node in graph.walk() if node.shape and node.args]
-    return _GPU_RATE * (1 / _BLOCK_RATE - _CALL_SECONDS * len(sizes) / (1 + sum(sizes)))
+    return _GPU_RATE * (1 / _BLOCK_RATE - _CALL_SECONDS * (1 + len(sizes)) / (1 + sum(sizes)))
 
 
 class _Launcher(threading.local):
