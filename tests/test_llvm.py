@@ -217,6 +217,7 @@ def test_the_cache_serves_other_processes_and_its_faults_cost_only_time(tmp_path
 def test_the_cache_drops_its_oldest_kernels(tmp_path, monkeypatch):
     monkeypatch.setenv("RIEMOPT_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(building, "_MOST_CACHED_BYTES", 15_000)
+    monkeypatch.setattr(building, "_BUILDS_FOR_A_TRIM", 1)
     for age, name in enumerate(["new.kernel", "old.kernel", "not ours"]):
         (tmp_path / name).write_bytes(bytes(10_000))
         os.utime(tmp_path / name, (0, 1000 - age))

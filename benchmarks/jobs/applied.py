@@ -9,6 +9,7 @@ import riemopt as ro
 
 from ..peers.frames import h
 from .everyday import Job, _covariances, _frames, _near, _normal, _unit
+from .quadratic import as_rotations
 
 
 def hand_eye(motions: int) -> Job:
@@ -17,7 +18,7 @@ def hand_eye(motions: int) -> Job:
     def inputs(rng: Generator, m: int) -> tuple:
         truth, b = _frames(rng, m, 3, 3), _frames(rng, m * motions, 3, 3).reshape(m, -1, 3, 3)
         a = truth[:, None] @ b @ h(truth)[:, None] + 0.05 * _normal(rng, m, motions, 3, 3)
-        return _near(rng, truth, 0.4), a, b
+        return as_rotations(_near(rng, truth, 0.4)), a, b
 
     def cost(xp: Any, x: Any, a: Any, b: Any) -> Any:
         return xp.mean(xp.log1p(xp.sum((a @ x - x @ b) ** 2, axis=(1, 2))))

@@ -34,7 +34,9 @@ class Assembly:
         return namespace(device_of(a)).empty((self._members, *a.shape[1:]), a.dtype)
 
 
-def in_chunks(function: Callable[..., Tree], arguments: Sequence[Tree], size: int) -> Tree:
+def in_chunks(
+    function: Callable[..., Tree], arguments: Sequence[Tree], size: int, threaded: bool = True
+) -> Tree:
     """`function(*arguments)`, for at most `size` members in each call."""
     members = count_of(arguments[0])
     if members <= size:
@@ -45,5 +47,5 @@ def in_chunks(function: Callable[..., Tree], arguments: Sequence[Tree], size: in
         whole.put(span, function(*map_arrays(operator.itemgetter(span), tuple(arguments))))
 
     spans = [slice(start, start + size) for start in range(0, members, size)]
-    for_each(fill, spans, device_of(arguments[0]) == CPU)
+    for_each(fill, spans, threaded and device_of(arguments[0]) == CPU)
     return whole.tree

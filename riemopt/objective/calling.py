@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._core.arrays import CPU, Array, is_dense, is_sparse, namespace, to_device
+from .._core.chunks import in_chunks
 from .._core.specs import ArraySpec
 from .._core.trees import Tree, count_of, leaves, map_leaves, put, take
 from ..compiler import (
@@ -19,6 +20,9 @@ from .derivation import Callbacks
 from .programs import Objective, Programs
 
 _WATCHED_CALLS = 2
+_COPIED_BYTES, _MOST_PARTS = 2**24, 4
+"""A call on larger copies is made in parts."""
+
 _COUNTED = {"cost": 0, "egrad": 1, "grad": 1, "ehess": 2, "hess": 2}
 
 
@@ -74,13 +78,20 @@ class Caller:
 
     def _batch(self, name: str, x: Array, v: Array, data: Sequence[Array]) -> Array:
         """The first calls get copies, and so do all calls of a callback that writes to them."""
-        harmless, given = self._callbacks.harmless_calls, (x, v, *data)
+        harmless = self._callbacks.harmless_calls
         if harmless[name] >= _WATCHED_CALLS:
-            return self._call(name, *given)
+            return self._call(name, x, v, *data)
         given = (x, () if name in ("cost", "egrad", "grad") else v, *data)
-        answer = self._call(name, *(own := map_leaves(lambda a: a.copy(), given)))
-        if harmless[name] >= 0:
-            harmless[name] += 1 if all(map(same_values, leaves(own), leaves(given))) else -np.inf
+        is_watched, unchanged = harmless[name] >= 0, []
+
+        def on_copies(*arrays: Tree) -> Tree:
+            answer = self._call(name, *(own := map_leaves(lambda a: a.copy(), arrays)))
+            unchanged.append(is_watched and all(map(same_values, leaves(own), leaves(arrays))))
+            return answer
+
+        parts = min(_MOST_PARTS, 1 + sum(a.nbytes for a in leaves(given)) // _COPIED_BYTES)
+        answer = in_chunks(on_copies, given, -(-count_of(x) // parts), threaded=False)
+        harmless[name] += 1 if all(unchanged) else -np.inf
         return answer
 
     def _call(self, name: str, x: Tree, v: Tree, *data: Array) -> Tree:

@@ -10,7 +10,7 @@ import llvmlite.binding as llvm
 
 from ..base import Unsupported, summary
 
-_DIGEST_BYTES, _MOST_CACHED_BYTES = 32, 2**29
+_DIGEST_BYTES, _MOST_CACHED_BYTES, _BUILDS_FOR_A_TRIM = 32, 2**29, 32
 
 llvm.set_option("riemopt", "-nvptx-short-ptr")  # an address in shared memory takes one register
 
@@ -67,7 +67,8 @@ class Target:
             with tempfile.TemporaryDirectory(dir=path.parent) as folder:
                 Path(folder, key).write_bytes(_digest(key, code) + code)
                 os.replace(Path(folder, key), path)
-            _trim(path.parent)
+            if int(key, 16) % _BUILDS_FOR_A_TRIM == 0:
+                _trim(path.parent)
         return code
 
 

@@ -27,8 +27,8 @@ class Lowering(Memory, abc.ABC):
         """The members that the present block runs for, where they can differ."""
 
     @abc.abstractmethod
-    def contract(self, task: Task) -> None:
-        """A product or partial sum that needs loops of its own."""
+    def contract(self, tasks: list[Task]) -> None:
+        """Products or partial sums of one shape, which need loops of their own."""
 
     @property
     def is_in_step(self) -> bool:
@@ -66,7 +66,7 @@ class Lowering(Memory, abc.ABC):
             if p in schedule.looped:
                 values.update(zip(step, run_loop(self, [*map(task, step)])))
             elif p in schedule.work and schedule.work[p].loop_axes is None:
-                self.contract(task(p))
+                self.contract([*map(task, step)])
             elif p in schedule.work:
                 values[p] = spelled_out(self, task(p))
             elif node.op in INPUTS:

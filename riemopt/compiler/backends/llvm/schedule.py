@@ -115,8 +115,13 @@ class Schedule:
         steps = collections.defaultdict(list)
         for p, level in levels.items():
             steps[(level, 1, self.work[p].lengths) if p in self.looped else (level, 0, p)].append(p)
-        self.steps = [steps[key] for key in sorted(steps)]
-        """In order: single nodes, and the nodes of one loop."""
+        self.steps: list[list[int]] = []
+        """In order: single nodes, the nodes of one loop, and products that can share loads."""
+        for step in (steps[key] for key in sorted(steps)):
+            if self.steps and self._is_like_product(step[0], self.steps[-1]):
+                self.steps[-1] += step
+            else:
+                self.steps.append(step)
         kept = {self.base[p] for p in graph.outputs}
         self.unstored = {
             p
@@ -133,6 +138,17 @@ class Schedule:
         """For each step, the values that nothing reads after it."""
         for p in sorted(last.keys() - kept):
             self.spent[last[p]].append(p)
+
+    def _is_like_product(self, p: int, others: list[int]) -> bool:
+        """As the four real products within a complex one are."""
+        node, first = self._nodes[p], self._nodes[others[0]]
+        return (
+            node.op == first.op == "matmul"
+            and self.work[p].loop_axes is None
+            and (self.work[p], node.dtype) == (self.work[others[0]], first.dtype)
+            and len(others) < 4
+            and not any(self.base[i] in others for i in node.args)
+        )
 
     def _note(self, p: int, node: Node, memory: Memory) -> bool:
         """Whether the node needs a step, as all but views do."""

@@ -42,8 +42,9 @@ class CpuEntry(Entry):
         header = "void @kernel(ptr %words, ptr %claimed, ptr noalias %work, ptr %poll)"
         return "\n".join([*self.module.values(), self.text(header)])
 
-    def contract(self, task: Task) -> None:
-        contract(self, task)
+    def contract(self, tasks: list[Task]) -> None:
+        for task in tasks:
+            contract(self, task)
 
     def _poll(self, work: int) -> Register:
         """After about so many bytes of work, whether the caller wants the kernel to end early."""

@@ -28,10 +28,11 @@ class _Job(NamedTuple):
     words: int
     """Of 4 bytes in an entry."""
     threads: int
+    products: int
 
 
-def contract(code: GroupMemory, task: Task) -> None:
-    node, (space, operand_axes, result_axes, _), operands, result = task
+def contract(code: GroupMemory, tasks: list[Task]) -> None:
+    node, (space, operand_axes, result_axes, _), operands, result = tasks[0]
     kept = [i for i in result_axes if i is not None and space[i] > 1]
     kept.sort(key=lambda i: -result.strides[result_axes.index(i)])
     summed = [i for i, n in enumerate(space) if n > 1 and i not in kept]
@@ -45,7 +46,7 @@ def contract(code: GroupMemory, task: Task) -> None:
     )
     (threads, lane), lengths = code.group[:2], [space[i] for i in summed]
     words = max(1, node.dtype.itemsize // 4)
-    job = _Job(tuple(space[i] for i in kept), math.prod(lengths), reads, words, threads)
+    job = _Job(tuple(space[i] for i in kept), math.prod(lengths), reads, words, threads, len(tasks))
     sides, split = _plan(job)
     counts = [-(-n // side) for n, side in zip(job.sides, sides)]
     (op, start), tiles, hands = joining(node), math.prod(counts), threads // split
@@ -64,20 +65,22 @@ def contract(code: GroupMemory, task: Task) -> None:
             }
             for place in places
         ]
-        totals = [code.variable(start) for _ in places]
+        totals = [[code.variable(start) for _ in tasks] for _ in places]
         with code.dealt(job.terms, split, share) as k:
             inner = dict(zip(summed, map(Index.of, code.digits(k, lengths))))
-            for index, total in zip(indices, totals):
+            for index, own in zip(indices, totals):
                 entry = [(index | inner).get(axis, 0) for axis in range(len(space))]
-                add_term(code, op, total, term(code, task, entry))
-        entries = [code.across_lanes(op, code.get(total), split) for total in totals]
+                for task, total in zip(tasks, own):
+                    add_term(code, op, total, term(code, task, entry))
+        entries = [[code.across_lanes(op, code.get(a), split) for a in own] for own in totals]
         with code.if_below(number, tiles, passes), code.if_below(share, 1, split):
-            for place, index, value in zip(places, indices, entries):
+            for place, index, values in zip(places, indices, entries):
                 with contextlib.ExitStack() as inside:
                     for n, first, j, count in zip(job.sides, corner, place, counts):
                         inside.enter_context(code.if_below(first, n - j * count, count))
                     entry = [index.get(axis, 0) for axis in range(len(space))]
-                    code.put(result, result.place(picked(entry, result_axes)), value)
+                    for task, value in zip(tasks, values):
+                        code.put(task.result, task.result.place(picked(entry, result_axes)), value)
 
 
 def clamped(code: GroupMemory, index: Index, bound: int, length: int) -> Index:
@@ -96,17 +99,26 @@ def _plan(job: _Job) -> tuple[Shape, int]:
         for i in range(len(job.sides))
     ]
     options = [[s for s in _SIDES if s <= n] if t else [1] for n, t in zip(job.sides, is_tiled)]
-    tiles = [sides for sides in itertools.product(*options) if math.prod(sides) <= _MOST_SUMS]
+    tiles = [
+        sides
+        for sides in itertools.product(*options)
+        if math.prod(sides) * job.products <= _MOST_SUMS
+    ]
     splits = [1 << i for i in range(min(job.threads, WARP, job.terms).bit_length())]
     return min(itertools.product(tiles, splits), key=lambda plan: _cycles(job, *plan))
 
 
 def _cycles(job: _Job, sides: Shape, split: int) -> float:
     """A load from main memory takes a cycle for each row that the warp touches."""
-    counts, sums = [-(-n // side) for n, side in zip(job.sides, sides)], math.prod(sides)
+    counts, sums = (
+        [-(-n // side) for n, side in zip(job.sides, sides)],
+        math.prod(sides) * job.products,
+    )
     step = 2 + sums * job.words / 4
     for axes, is_row in job.operands:
         rows = min(WARP // split, math.prod(itertools.compress(counts, axes))) if is_row else 1
-        step += math.prod(itertools.compress(sides, axes)) * max(job.words, rows)
+        step += (
+            math.prod(itertools.compress(sides, axes)) * max(job.words, rows) * job.products**0.5
+        )
     ending = 10 + sums * job.words * (1 + 2 * math.log2(split))
     return -(-math.prod(counts) * split // job.threads) * (-(-job.terms // split) * step + ending)

@@ -144,14 +144,15 @@ class GpuEntry(GroupMemory, Entry):
             return self.apply("where", self.apply("equal", number, 0), 1, constant(0, a.dtype))
         return self.cast(number, a.dtype)
 
-    def contract(self, task: Task) -> None:
-        task = task._replace(operands=[self.addressable(a) for a in task.operands])
-        if not (self._chip.has_tensor_cores and tensor_cores.suits_tensor_cores(self, task)):
-            contractions.contract(self, task)
-        elif parts := tensor_cores.multiply(self, task):
-            total = task.node._replace(op="sum", attr=(0,))
-            work = work_of(total, [parts.shape])
-            contractions.contract(self, Task(total, work, [parts], task.result))  # type: ignore[arg-type]
+    def contract(self, tasks: list[Task]) -> None:
+        tasks = [task._replace(operands=[*map(self.addressable, task.operands)]) for task in tasks]
+        if not (self._chip.has_tensor_cores and tensor_cores.suits_tensor_cores(self, tasks[0])):
+            return contractions.contract(self, tasks)
+        for task in tasks:
+            if parts := tensor_cores.multiply(self, task):
+                total = task.node._replace(op="sum", attr=(0,))
+                work = work_of(total, [parts.shape])
+                contractions.contract(self, [Task(total, work, [parts], task.result)])  # type: ignore[arg-type]
 
     @property
     def is_in_step(self) -> bool:

@@ -15,7 +15,7 @@ _REGISTERS, _MOST_REGISTERS = 2**16, 255
 
 _MOST_THREADS, _MANY_SMALL_VALUES = 512, 400
 
-_BUSY_SHARE, _SMALL_GROUPS_SHARE = 0.8, 0.42
+_BUSY_SHARE = 0.75
 """Of a member's work space, what should lie on the chip. The rest is seldom used."""
 
 _RESERVED_BYTES = 1024  # of shared memory, for each block
@@ -66,9 +66,10 @@ def layout_for(graph: Graph, chip: Chip) -> Layout:
     nodes = graph.walk()
     resident = 256 if any(node.dtype.char == "d" for node in nodes) else 512
     wanted = _peak_bytes(graph, reread_arguments(graph), chip) * resident / chip.shared_bytes
-    share = _BUSY_SHARE if wanted > WARP else _SMALL_GROUPS_SHARE
     repeats_much = sum(math.prod(node.shape) <= SMALL for node in nodes) > _MANY_SMALL_VALUES
-    threads = max(_power_of_two(share * wanted), threads_for(graph, 72 if repeats_much else 8))
+    threads = max(
+        _power_of_two(_BUSY_SHARE * wanted), threads_for(graph, 72 if repeats_much else 8)
+    )
     threads = min(threads, threads_for(graph, 2))
     if any(node.op == "each" for node in nodes):  # each part of the group has a work space
         threads = min(threads, _MOST_THREADS // 2)

@@ -20,14 +20,18 @@ _SIDE, _DEPTH = 8, 4
 _ROUND = 4 * _DEPTH
 """The terms in one pass of the loop."""
 
-_MOST_BLOCKS, _LEAST_SIDE = 8, 3
+_MOST_BLOCKS = 8
+_LEAST_SIDES = {"d": 3, "f": 8}
+"""By the dtype's character. Thinner products are faster without tensor cores."""
 
 Blocks = list[list[Register]]
 
 
 def suits_tensor_cores(code: GroupMemory, task: Task) -> bool:
-    is_product = task.node.op == "matmul" and task.node.dtype.kind == "f"
-    return is_product and code.group.size >= WARP and min(task.work.space[-3:]) >= _LEAST_SIDE
+    least = _LEAST_SIDES.get(task.node.dtype.char, math.inf)
+    return (
+        task.node.op == "matmul" and code.group.size >= WARP and min(task.work.space[-3:]) >= least
+    )
 
 
 def multiply(code: GroupMemory, task: Task) -> Value | None:
