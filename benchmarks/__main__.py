@@ -6,12 +6,13 @@ import os
 from threadpoolctl import threadpool_limits
 
 from .options import Options
-from .suites import everyday, large, maps, scaling, solvers, sweep
+from .suites import everyday, large, maps, quadratic, scaling, solvers, sweep
 from .timing import hardware
 
 BOTH = ("cpu", "cuda")
 SUITES = {
     "solvers": (solvers.run, BOTH),
+    "quadratic": (quadratic.run, ("cpu",)),
     "derivatives": (solvers.run_derivatives, BOTH),
     "evaluations": (solvers.run_evaluations, ("cpu",)),
     "everyday": (everyday.run, BOTH),

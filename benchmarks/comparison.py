@@ -117,6 +117,8 @@ class Comparison:
         if self.device == "cuda" and members < 256:
             for _ in range(16):  # after which a small call is compiled
                 self.mine.function(*inputs(members)[0])
+        if self.device == "cpu" and members < 256:  # likewise, after a tenth of a second
+            seconds_per_call(self.mine.function, inputs(members), run_seconds=0.1)
         mine, peers = self._timing(self.mine, members, inputs), []
         for peer in self.peers:
             best = min((t.milliseconds / 1000 for t in peers), default=0.003)

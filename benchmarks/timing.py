@@ -18,6 +18,14 @@ from threadpoolctl import threadpool_limits
 
 SPAWN = multiprocessing.get_context("spawn")
 
+_ONE_THREAD = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
+_WHOLE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000 "
+JAX_ON_ONE_CORE = [
+    {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": flags + _ONE_THREAD} for flags in ("", _WHOLE_LOOPS)
+]
+"""With the second, XLA compiles a loop as one function: up to 10 times faster on tiny members, and
+slower on some others. It reads its flags once, so each setting needs new processes."""
+
 
 def seconds_per_call(
     function: Callable[..., Any],
@@ -39,7 +47,7 @@ def seconds_per_call(
         return (time.perf_counter() - began) / calls
 
     once = run(1)
-    calls = int(np.clip(run_seconds / once, 1, 500))
+    calls = int(np.clip(run_seconds / once, 1, 2000))
     return once if once > give_up else float(np.median([run(calls) for _ in range(3)]))
 
 

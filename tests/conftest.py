@@ -116,6 +116,7 @@ def device(request):
 def no_past_solves():
     """Or earlier tests would decide whether a small solve compiles."""
     policy._spent.clear()
+    kernel_cache.launches.clear()
 
 
 @pytest.fixture
@@ -169,8 +170,6 @@ def built(request, device, monkeypatch):
     backend = SimulatedBackend(CPU) if device == "cpu" else CudaBackend(parse_device(device))
     kernels = request.node.stash[Kernels.key] = Kernels()
     monkeypatch.setattr(policy, "CPU", None)  # so that the stand-in gets a GPU's rule
-    # Kernels are cached for each back end, and this one is new. Only launches would outlive it.
-    monkeypatch.setattr(kernel_cache, "launches", {})
     for name in ("build_loops", "build_tiles"):
         monkeypatch.setattr(backend, name, kernels.counting(getattr(backend, name)))
     monkeypatch.setattr(choice, "_found", lambda device: backend)

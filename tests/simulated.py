@@ -290,6 +290,7 @@ class SimulatedBackend(CudaBackend):
 
     chip = Chip(90, 232448, 1)
     address, view = NumPyBackend.address, NumPyBackend.view
+    can_take = NumPyBackend.can_take
     build_tiles = staticmethod(interpreted)
 
     def takes_tiles(self, graph):

@@ -200,6 +200,7 @@ def test_a_few_huge_members_are_left_to_the_library(send, built):
 
 def test_small_solves_compile_once_they_have_taken_long_enough(rng, send, built, monkeypatch):
     monkeypatch.setattr(policy, "_GPU_SECONDS", 1e-9)
+    monkeypatch.setattr(policy, "_LARGEST_SHARE", 2)
     a, b, x0, best = send(*planted_fit(rng, 2, 2, 1))
     results = [ro.minimize(fit(a, b), x0, compile=c) for c in (None, None, False)]
     assert [result.execution for result in results] == ["arrays", "compiled", "arrays"]

@@ -18,6 +18,7 @@ from riemopt.compiler import run_as_kernel
 from riemopt.compiler.backends.llvm import building, elementary
 from riemopt.compiler.backends.llvm.cpu import backend
 from riemopt.compiler.backends.llvm.cpu.machine import Machine
+from riemopt.compiler.runtime import launch_cache, policy
 
 from .cases import SOLVERS, assert_close, fit, gaussian, planted_fit
 from .expressions import random_cost
@@ -270,6 +271,20 @@ def test_ctrl_c_is_heard_within_a_kernel_and_keeps_its_progress():
         result.cost, np.sum(np.geomspace(1, 1e14, 50_000) * result.x**2 - result.x, axis=1), 0, 1e-9
     )
     assert result.cost.min() < 0
+
+
+def test_a_repeated_map_is_compiled_and_follows_its_arrays(rng, monkeypatch):
+    monkeypatch.setattr(policy, "_CPU_MAP_SECONDS", 1e-9)
+    m = ro.Sphere(4)
+    for i in range(8):
+        x, a = m.random_point(3, rng=rng), rng.standard_normal((3, 4))
+        shifted = np.append(0, a)[1:].reshape(a.shape)
+        for b in (a, shifted, np.asfortranarray(a), a[::-1], a[i % 3], a.astype(">f8")):
+            assert_close(m.project(x, b), b - x * np.sum(x * b, axis=1, keepdims=True), 1e-14)
+    key = launch_cache.layout((m, "_project"), [x, a])
+    assert_close(launch_cache.repeat(key, [x, a]), m.project(x, a))
+    with pytest.raises((TypeError, ValueError), match="mask"):
+        m.project(x, np.ma.array(a, mask=a > 0))
 
 
 def test_a_job_is_compiled_if_it_is_large_or_comes_again(rng):

@@ -12,15 +12,11 @@ import riemopt as ro
 from ..jobs import applied, everyday, varied
 from ..options import Options
 from ..tables import print_header, print_row, print_summary
-from ..timing import arrays_of, on_host, prepare_then_time, seconds_per_call, wait
+from ..timing import JAX_ON_ONE_CORE, arrays_of, on_host, prepare_then_time, seconds_per_call, wait
 
 JOBS = everyday.JOBS | varied.JOBS | applied.JOBS
 TOLERANCES = {"float64": 1e-6, "float32": 1e-3}
 CPU_SHRINK = 32
-_ONE_THREAD = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
-_WHOLE_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000"
-"""XLA then compiles a loop as one function: up to 10 times faster on tiny members, slower on some
-others. It reads its flags once, so each setting needs new processes."""
 
 
 class Outcome(NamedTuple):
@@ -113,8 +109,7 @@ def _compare(names: Any, options: Options) -> None:
 
     outcomes, peers = timed(prepare_riemopt, rows, {}), {}
     if options.peers:
-        flags = (_ONE_THREAD, f"{_WHOLE_LOOPS} {_ONE_THREAD}")
-        settings = [{"JAX_PLATFORMS": "cpu", "XLA_FLAGS": f} for f in flags] if on_cpu else [{}]
+        settings = JAX_ON_ONE_CORE if on_cpu else [{}]
         passes = [timed(prepare_jax, jobs, environment) for environment in settings]
         peers = dict(zip(jobs, map(_fastest, zip(*passes))))
 

@@ -121,7 +121,7 @@ def _compiled(options: Options, methods: list[Method]) -> Iterator[dict[tuple, f
     calls = [(*row, method) for row in _chosen(options) for method in methods]
     with (
         tempfile.TemporaryDirectory() as empty,
-        mock.patch.dict(os.environ, TRITON_CACHE_DIR=empty),
+        mock.patch.dict(os.environ, TRITON_CACHE_DIR=empty, RIEMOPT_CACHE_DIR=empty),
     ):
         with SPAWN.Pool(options.workers, maxtasksperchild=1) as pool:
             seconds = pool.starmap(_first_call, calls, 1)

@@ -41,6 +41,10 @@ class Backend(abc.ABC):
     def compile(self, graph: Graph, signature: Sequence[tuple]) -> Launch:
         """A kernel whose arguments have this `(kind, shape, dtype)`. Raises `Unsupported`."""
 
+    def can_take(self, addresses: int) -> bool:
+        """Whether a kernel can be launched now, on arrays whose addresses have these bits set."""
+        return addresses % 16 == 0
+
     @abc.abstractmethod
     def address(self, a: Array) -> int: ...
 

@@ -46,6 +46,9 @@ class CuPyBackend(NumPyBackend):
         """Dropping them takes many launches. cuBLAS spends on the tiniest member as on 2 kB."""
         return min(64, 1 + 2**29 // (size + 2048 * members))
 
+    def can_take(self, addresses: int) -> bool:
+        return addresses % 16 == 0 and self._cupy.cuda.runtime.getDevice() == self.device
+
     def address(self, a: Array) -> int:
         return a.data.ptr
 

@@ -14,6 +14,7 @@ class Kernel:
     def __init__(self, graph: Graph, signature: Sequence, results: Any, backend: Backend) -> None:
         """`results` is the skeleton of the graph's outputs."""
         self._backend, self._run = backend, backend.compile(graph, signature)
+        self.gives_one_array = results == (tuple, ...)
         self.constant_bytes = sum(a.nbytes for a in graph.walk() if a.op == "constant")
         outputs = [graph.nodes[i] for i in graph.outputs]
         self._form = form_of(results, tuple(("array", a.shape, a.dtype) for a in outputs))
@@ -40,26 +41,26 @@ class Kernel:
         memory = [blocks[block] for block, _ in self._places]
         return Results(self._form, members, self._backend.device, memory, words)
 
-    def bound(self, steps: Sequence[int], members: int, shape: Shape) -> Callable[..., Array]:
+    def bound(self, steps: Sequence[int], members: int, batch: Shape) -> Callable[..., Array]:
         """This kernel of arrays with one result, as a function of arrays of one known layout.
 
         It returns None, and does nothing, if they are misaligned or their GPU is not current.
         """
-        device, dtype = self._backend.device, self._form.signature[0][2]
-        cupy = namespace(device)
-        empty, current_device, run = cupy.ndarray, cupy.cuda.runtime.getDevice, self._run
+        (_, shape, dtype), backend, run = self._form.signature[0], self._backend, self._run
+        shape, empty = batch + shape, namespace(backend.device).ndarray
+        address_of, can_take = backend.address, backend.can_take
 
         def call(arrays: Sequence[Array]) -> Array:
             words: list[int] = []
             bits = 0
             for a, step in zip(arrays, steps):
-                address = a.data.ptr
+                address = address_of(a)
                 words += (address, step)
                 bits |= address
-            if bits % 16 or current_device() != device:
+            if not can_take(bits):
                 return None
             result = empty(shape, dtype)
-            run(words, [result.data.ptr], members)
+            run(words, [address_of(result)], members)
             return result
 
         return call

@@ -4,8 +4,11 @@ import contextlib
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from ..._core.arrays import Array, Shape, is_cupy
+import numpy as np
+
+from ..._core.arrays import CPU, Array, Shape, is_cupy
 from ..backends.base import Unsupported
+from ..backends.choice import array_backend
 from . import kernel_cache
 from .jit import kernel_for
 from .packing import Arguments
@@ -15,10 +18,12 @@ _REMEMBERED = 4096
 
 
 def layout(name: Hashable, arrays: Sequence[Any]) -> Hashable | None:
-    """All that a call's checks and its kernel depend on, if it is a call on the GPU."""
+    """All that a call's checks and its kernel depend on, if its arrays are plain ones."""
     key = [name]
     for a in arrays:
-        if is_cupy(a):
+        if type(a) is np.ndarray:
+            key += (a.shape, a.strides, a.dtype)
+        elif is_cupy(a):
             key += (a.shape, a.strides, a.dtype, a.data.device_id)
         elif isinstance(a, tuple) and (inner := layout(None, a)):
             key.append(inner)
@@ -34,15 +39,15 @@ def repeat(key: Hashable, arrays: Sequence[Array]) -> Array | None:
 
 
 def compiling_if_frequent(key: Hashable | None, device: int) -> Any:
-    """A context for a call that found no launch, which compiles once there have been enough."""
-    if key is None or wanted() is not None:
+    """A context for a call on a GPU that found no launch, which compiles after enough."""
+    if key is None or device == CPU or wanted() is not None:
         return contextlib.nullcontext()
     note_uncompiled(job := Workload(device, 0, kind=key))
     return compiling(True) if compiles(job) else contextlib.nullcontext()
 
 
 def remember(
-    key: Hashable, given: Sequence[Array], function: Callable, arguments: tuple, shape: Shape
+    key: Hashable, given: Sequence[Array], function: Callable, arguments: tuple, batch: Shape
 ) -> None:
     """Keep the launch of `function(*arguments)`, if it read the given arrays where they lie."""
     packed = Arguments(arguments)
@@ -52,7 +57,9 @@ def remember(
         kernel = kernel_for(function, packed)
     except Unsupported:
         return
-    if packed.words[::2] == [a.data.ptr for a in given]:
+    if kernel.gives_one_array and packed.words[::2] == [
+        *map(array_backend(packed.device).address, given)
+    ]:
         if len(kernel_cache.launches) >= _REMEMBERED:
             kernel_cache.launches.clear()
-        kernel_cache.launches[key] = kernel.bound(packed.words[1::2], packed.members, shape)
+        kernel_cache.launches[key] = kernel.bound(packed.words[1::2], packed.members, batch)

@@ -23,8 +23,11 @@ _LARGEST_POINT_IN_PARTS = 2**13
 _PATIENCE_CALLS = 15
 """The small calls of one map on a GPU that run uncompiled."""
 
-_CPU_SECONDS, _GPU_SECONDS = 1.0, 2.0
-"""About what compiling a solve takes, and so what small ones of a kind may use up first."""
+_CPU_MAP_SECONDS, _CPU_SECONDS, _GPU_SECONDS = 0.1, 1.0, 2.0
+"""About what compiling a map or a solve takes, and so what small ones of a kind may use first."""
+
+_LARGEST_SHARE = 0.3
+"""Of that, for one call: a first one may spend long on imports, or on CuPy's own builds."""
 
 _REMEMBERED = 4096
 _spent: dict[int, float] = {}
@@ -85,15 +88,16 @@ def compiles_in_parts(device: int, point_bytes: int) -> bool:
     return device != CPU or point_bytes <= _LARGEST_POINT_IN_PARTS
 
 
-def note_uncompiled(job: Workload, seconds: float | None = None) -> None:
-    """A first call on a GPU may spend long on CuPy's own builds, so none counts for over 1 s."""
+def note_uncompiled(job: Workload, seconds: float | None = None, is_map: bool = False) -> None:
+    """A map on a GPU does not wait for its result, and so has no `seconds`."""
     if len(_spent) >= _REMEMBERED:
         _spent.clear()
     if seconds is None:
         share = 1 / (_PATIENCE_CALLS + 0.5)
     elif job.device == CPU:
-        share = 2 if job.size >= _MEDIUM_BYTES else min(seconds, 0.2) / _CPU_SECONDS
+        share = min(seconds / (_CPU_MAP_SECONDS if is_map else _CPU_SECONDS), _LARGEST_SHARE)
+        share = 2 if job.size >= _MEDIUM_BYTES else share
     else:
-        share = min(seconds, 1) / _GPU_SECONDS
+        share = min(seconds / _GPU_SECONDS, _LARGEST_SHARE)
     kind = hash(job.kind)
     _spent[kind] = _spent.get(kind, 0) + share

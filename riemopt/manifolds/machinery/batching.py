@@ -57,16 +57,17 @@ def call(manifold: Any, formula: str, names: str, *given: Any) -> Tree:
             lambda a: a.reshape(math.prod(batch), *a.shape[len(batch) :]),
             specs.broadcast(forms, trees, batch),
         )
-        result = (
-            run_on_cpu(_formula, (manifold, formula), flat)
-            if device == CPU
-            else run_formula(manifold, formula, *flat)
-        )
-        result = map_arrays(lambda a: a.reshape(batch + a.shape[1:]), result)
-        if key is not None and not any(isinstance(a, tuple) for a in (result, *given)):
-            arguments = (manifold, formula, *flat)
-            launch_cache.remember(key, given, _formula, arguments, result.shape)
-        return result
+
+        def remember() -> None:
+            if key is not None and not any(isinstance(a, tuple) for a in given):
+                launch_cache.remember(key, given, _formula, (manifold, formula, *flat), batch)
+
+        if device == CPU:
+            result = run_on_cpu(_formula, (manifold, formula), flat, remember)
+        else:
+            result = run_formula(manifold, formula, *flat)
+            remember()
+        return map_arrays(lambda a: a.reshape(batch + a.shape[1:]), result)
 
 
 def _formula(manifold: Any, name: str, *trees: Tree) -> Tree:
