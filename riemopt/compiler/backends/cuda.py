@@ -142,8 +142,19 @@ class CudaBackend(CuPyBackend):
 
 def _least_members(graph: Graph) -> float:
     """From which a block for each member beats calls that each have the whole GPU."""
-    sizes = [node.nbytes for node in graph.walk() if node.shape and node.args]
+    sizes = _call_sizes(graph)
     return _GPU_RATE * (1 / _BLOCK_RATE - _CALL_SECONDS * (1 + len(sizes)) / (1 + sum(sizes)))
+
+
+def _call_sizes(graph: Graph, copies: int = 1) -> list[int]:
+    """A member's bytes in each call of CuPy that would run the graph."""
+    sizes = []
+    for node in graph.nodes:
+        if node.op in ("loop", "branch", "each"):
+            sizes += _call_sizes(node.attr[0], copies * (node.attr[1] if node.op == "each" else 1))
+        elif node.shape and node.args:
+            sizes.append(copies * node.nbytes)
+    return sizes
 
 
 class _Launcher(threading.local):

@@ -128,7 +128,7 @@ def record_map(graph: Graph, stacks: Sequence[Tracer]) -> tuple[Tracer, ...]:
 def over_stacks(function: Callable[..., Any], ranks: Sequence[int], *operands: Any) -> Any:
     """`function` of one member's arrays of these ranks, for tracers with more leading axes.
 
-    The interpreter runs such a stack as a larger batch. No kernel holds one.
+    The interpreter runs such a stack as a larger batch, and a kernel as a loop.
     """
     trace = trace_of(operands)
     arrays = [trace.lift(a) for a in operands]
