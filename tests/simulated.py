@@ -270,7 +270,7 @@ run:
 """
 
 _ON_THE_CPU = {
-    r"@shared = .*": "",
+    r"(@shared =|module asm) .*": "",
     r"ptx_kernel void @kernel\(.*\) \"\S+ \"\S+": "internal void @body(ptr %parameters)",
     r"addrspacecast .*": "call ptr @setting(i64 3)",
     r"call i32 @llvm.nvvm.read.ptx.sreg.tid.x\(\)": "load i32, ptr @thread",

@@ -24,17 +24,25 @@ _RESULT_BYTES = 28  # beside the point, at least
 _HISTORY_BYTES = 2048  # in the first round
 
 
-def free_bytes(device: int) -> int:
-    """On a GPU, what CuPy's pool holds unused or may still take, within its limit if it has one."""
+_last_room: dict[int, int] = {}
+"""For each GPU, what CuPy's pool could hold in all when the driver was last asked."""
+
+
+def free_bytes(device: int, need: float = math.inf) -> int:
+    """On a GPU, what CuPy's pool holds unused or may still take, within its limit if it has one.
+
+    The driver is slow to answer, so its last answer serves for a far smaller `need`.
+    """
     if device == CPU:
         import psutil
 
         return psutil.virtual_memory().available + psutil.swap_memory().free
     cupy = namespace(device)
     with working_on(device):
-        pool = cupy.get_default_memory_pool()
-        free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
-        return min(free, (pool.get_limit() or math.inf) - pool.used_bytes())
+        used = (pool := cupy.get_default_memory_pool()).used_bytes()
+        if _last_room.get(device, 0) - used < 4 * need:
+            _last_room[device] = cupy.cuda.runtime.memGetInfo()[0] + pool.total_bytes()
+        return min(_last_room[device], pool.get_limit() or math.inf) - used
 
 
 @functools.lru_cache(maxsize=8)
@@ -45,7 +53,7 @@ def point_bytes(manifold: Manifold, dtype: np.dtype) -> int:
 
 def check_results_fit(members: int, point: int, device: int, copies: int = 1) -> None:
     need = copies * members * (point + _RESULT_BYTES)
-    if need > _SURELY_FREE and need > (free := free_bytes(device)):
+    if need > _SURELY_FREE and need > (free := free_bytes(device, need)):
         part = max(1, members * free // (2 * need))
         streamed = ", or keep the data on the host and pass device='cuda'" * (device != CPU)
         raise MemoryError(
@@ -73,7 +81,7 @@ def shard_size(plan: Plan, solver: Solver, history: bool, watched: bool) -> int:
         size = min(size, max(_STREAMED_BYTES // (point + data), _STREAMED_MEMBERS))
     size = members if watched else min(size, members)
     if moves or max(size, 1) * need > _SURELY_FREE:
-        free = free_bytes(worker)
+        free = free_bytes(worker, max(size, 1) * need + shared)
         _check_member_fits(plan, copies * _LEAST_POINTS * point + copied + shared, free)
         size = min(size, (free - shared) // (2 * need))
     return math.ceil(members / math.ceil(members / max(1, size))) if members else 1

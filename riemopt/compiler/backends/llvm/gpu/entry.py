@@ -25,6 +25,9 @@ from .work_space import staggered
 
 COUNTER_BYTES = 128
 
+_MOST_UNROLLED_LINES = 16_000
+"""Warps that each run their own way through a longer kernel wait mostly for its instructions."""
+
 
 class Source(NamedTuple):
     text: str
@@ -101,6 +104,8 @@ class GpuEntry(GroupMemory, Entry):
         )
         text = re.sub(r"<(words|spaces|room (\d+))>", filled, self.text(header))
         declaration = "@shared = external addrspace(3) global [0 x i8], align 16"
+        if threads < WARP and text.count("\n") > _MOST_UNROLLED_LINES:
+            declaration += '\nmodule asm ".pragma \\22nounroll\\22;"'
         text = "\n".join([declaration, *self.module.values(), text])
         return Source(text, self.constants, block, groups, on_chip * groups, off_chip * groups)
 
