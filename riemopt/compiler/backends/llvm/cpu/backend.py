@@ -41,6 +41,8 @@ class LLVMBackend(NumPyBackend):
         check_size(graph, _LARGEST_BYTES, _BLAS_FROM_MULTIPLICATIONS)
         sides = product_sides(graph)
         dense = any(min(s[-3:]) >= 8 and math.prod(s[-3:]) > 1000 for s in sides)  # fills tiles
+        # Indexing is plain loads where members lie side by side, and else a gather.
+        dense &= not any(a.op == "take" and min(a.shape) > 1 for a in graph.walk())
         return _Launcher(
             self, with_invariants_hoisted(in_real_arithmetic(graph, math.inf)), signature, dense
         ).launch
