@@ -145,6 +145,27 @@ class Problem:
             bridge.manifold, bridge.cost, data=data, start=start, batched=True, **derivatives
         )
 
+    def value(self, x: Any) -> Array:
+        """The cost of each member at x, which is one point or one for each member.
+
+        >>> float(ro.Problem(ro.Sphere(2), lambda x: x[0] + 2).value([1, 0]))
+        3.0
+        """
+        return self._evaluated(0, x)
+
+    def gradient(self, x: Any) -> Any:
+        """The Riemannian gradient of each member at x, be it given, derived or from differences."""
+        return self._evaluated(1, x)
+
+    def hessian(self, x: Any, v: Any) -> Any:
+        """The Riemannian Hessian of each member at x, applied to the tangent vector v."""
+        return self._evaluated(2, x, v)
+
+    def _evaluated(self, order: int, *given: Any) -> Any:
+        from .objective.evaluation import evaluated  # which imports this module
+
+        return evaluated(self, order, *given)
+
     def _for_one_solve(self) -> "Problem":
         """An equal problem whose JAX callbacks are traced once, and not on every call."""
         problem = self

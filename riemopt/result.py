@@ -34,6 +34,9 @@ class Status(enum.IntEnum):
     STOPPED = 6
     """By the callback, or by Ctrl-C."""
 
+    def __str__(self) -> str:
+        return self.name
+
 
 _WORDS = {
     Status.CONVERGED: "converged",

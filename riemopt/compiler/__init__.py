@@ -25,7 +25,14 @@ from .runtime.policy import (
     note_uncompiled,
     wanted,
 )
-from .tracing import composites, einsum, indexing  # they fill the table of NumPy's functions
+from .tracing import (  # they fill the table of NumPy's functions
+    arrangements,
+    assignment,
+    composites,
+    einsum,
+    indexing,
+    signals,
+)
 from .tracing.captures import same_values
 from .tracing.control import (
     ExternalCall,
@@ -48,5 +55,6 @@ from .tracing.primitives import (
     primitive,
     users_stack_level,
 )
-from .tracing.tracer import Tracer, Untraceable, trace_of
+from .tracing.statistics import log_sum_exp
+from .tracing.tracer import DottingArray, Tracer, Untraceable, trace_of
 from .tracing.validation import Recording, checked, floating, protected, record

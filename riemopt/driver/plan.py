@@ -23,11 +23,10 @@ from .._core.arrays import (
     working_on,
 )
 from .._core.trees import Tree, count_of, leaves, map_arrays, map_leaves
-from ..compiler import NoDerivative, Recording, Untraceable
 from ..manifolds import Manifold
 from ..objective.calling import Caller
-from ..objective.derivation import Callbacks, explain, missing_gradient, warn_of_loop
 from ..objective.programs import Objective
+from ..objective.sources import Source
 from ..problem import Problem
 from ..result import Result
 from .starts import repeated, starting_points
@@ -149,19 +148,10 @@ class Plan:
         first: int = 0,
     ) -> None:
         """`first` is the index of member 0, where the problem is a part of a larger batch."""
-        self.problem, self._must_trace = problem, must_trace
-        self._callbacks, named = Callbacks(problem, programs), list(problem.arrays)
-        dtype = working_dtype(problem, x0)
-        self._recording: Recording | None = None
-        self._refusal: Untraceable | None = None
-        self._rehearsed = False
-        if not problem.batched:
-            try:
-                self._recording = self._callbacks.record(dtype)
-            except Untraceable as error:
-                self._refusal = error
+        self.problem, named, dtype = problem, list(problem.arrays), working_dtype(problem, x0)
+        self._source = Source(problem, programs, dtype, must_trace)
         # A closed-over NumPy array is sent wherever it is needed; a CuPy one settles the device.
-        extras = self._recording.extras if self._recording else []
+        extras = self._source.recording.extras if self._source.recording else []
         named += [("x0", a) for a in leaves(x0) if a is not None]
         named += [("a closed-over array", a) for a in extras if is_cupy(a)]
         found = common_device(named)
@@ -169,7 +159,7 @@ class Plan:
         """The device that results go to."""
         self.worker = self.home if device is None else parse_device(device)
         # One member at a time gains nothing from another device.
-        if self._refusal or (device == "cuda" and self.home != CPU):
+        if self._source.refusal or (device == "cuda" and self.home != CPU):
             self.worker = self.home
         members = count_members(problem, x0)
         self.recipe = Recipe(problem.manifold, dtype, copies, seed, members is None)
@@ -182,32 +172,16 @@ class Plan:
         """The first one checks the callbacks, which may move the work back home."""
         with working_on(self.worker):
             x, data = self.recipe.inputs(shard, self.worker)
-            if self._recording is None:
-                caller, indices = self._caller(x, data), _indices(count_of(x), self.worker)
+            if self._source.recording is None:
+                caller, indices = self._source.caller(x, data), _indices(count_of(x), self.worker)
                 objective = caller.objective(indices, data)
                 return Job(objective, x, indices, caller, shard.members, self.recipe.single)
             if self.recipe.objective is None:
-                try:
-                    objective = self._callbacks.traced(self._recording, x, data)
-                except NoDerivative as error:
-                    raise missing_gradient(str(error)) from None
-                except Untraceable as error:
-                    self._recording, self._refusal, self.worker = None, error, self.home
+                if (traced := self._source.traced(x, data)) is None:
+                    self.worker = self.home
                     return self.job(shard)
-                self.recipe = self.recipe._replace(objective=objective)
+                self.recipe = self.recipe._replace(objective=traced)
             return self.recipe.job(shard.members, x, data)
-
-    def _caller(self, x: Tree, data: list[Array]) -> Caller:
-        caller = Caller(self._callbacks, count_of(x), self.worker)
-        if self._refusal and not self._rehearsed:
-            caller.rehearse(x, data)
-            if not self._callbacks.has_gradient:
-                raise missing_gradient(explain(self._refusal))
-            if self._must_trace:
-                raise ValueError(f"compile is True, but {explain(self._refusal)}")
-            warn_of_loop(self._refusal)
-            self._rehearsed = True
-        return caller
 
 
 def compacted(a: Array) -> Array:

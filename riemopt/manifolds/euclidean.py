@@ -69,6 +69,14 @@ class Euclidean(Flat):
     def _nearest_point(self, a: Array) -> Array:
         return a.copy()
 
+    def _to_coordinates(self, point: Array, v: Array) -> Array:
+        entries = v.reshape(*v.shape[: v.ndim - len(self.shape)], math.prod(self.shape))
+        return entries.copy(order="C").view(v.real.dtype)
+
+    def _from_coordinates(self, point: Array, c: Array) -> Array:
+        entries = c.copy(order="C").view(self._point_specs.dtype_like(c.dtype))
+        return entries.reshape(c.shape[:-1] + self.shape)
+
 
 def checked_sides(family: type, shape: Shape) -> Shape:
     if not shape:

@@ -76,6 +76,14 @@ class Power(Wrapper):
         own = self.manifold._mirrors
         return [m._replace(copy=(i, *m.copy)) for m in own for i in range(self.count)]
 
+    def _to_coordinates(self, point: Tree, v: Tree) -> Array:
+        own = self.manifold._to_coordinates(point, v)
+        return own.reshape(*own.shape[:-2], self.dim)
+
+    def _from_coordinates(self, point: Tree, c: Array) -> Tree:
+        own = c.reshape(*c.shape[:-1], self.count, self.manifold.dim)
+        return self.manifold._from_coordinates(point, own)
+
     def _each(self, name: str, *trees: Tree) -> Tree:
         arrays = leaves(trees)
         if isinstance(arrays[0], Tracer):

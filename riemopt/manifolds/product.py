@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
+from .._core.arrays import Array
 from .._core.trees import Parts, Tree, leaves
 from .euclidean import Euclidean
 from .frames.orthogonal import SpecialOrthogonal
@@ -97,6 +99,15 @@ class Product(Wrapper):
     def _gradient(self, x: Tree, egrad: Tree) -> tuple[Tree, Tree]:
         grads, terms = zip(*self._forward("_gradient", x, egrad))
         return Parts(grads), terms
+
+    def _to_coordinates(self, point: Tree, v: Tree) -> Array:
+        parts = zip(self.factors, point, v)
+        return np.concatenate([m._to_coordinates(x, own) for m, x, own in parts], -1)
+
+    def _from_coordinates(self, point: Tree, c: Array) -> Tree:
+        ends = itertools.pairwise(itertools.accumulate((m.dim for m in self.factors), initial=0))
+        parts = zip(self.factors, point, ends)
+        return Parts(m._from_coordinates(x, c[..., slice(*span)]) for m, x, span in parts)
 
     def _step(self, x: Tree, v: Tree) -> Tree:
         return self._forward("_step" if self._reach < math.inf else "_retract", x, v)

@@ -1,6 +1,7 @@
 """From a problem's callbacks to an objective of graphs, with the derivatives that it lacks."""
 
 import contextlib
+import copy
 import functools
 import traceback
 import warnings
@@ -30,6 +31,8 @@ from ..compiler import (
     users_stack_level,
 )
 from ..problem import Problem
+from .differences import gradient_by_differences
+from .own_numpy import OwnView
 from .programs import HessianSource, Objective, Programs
 
 Derived = tuple[HessianSource, Programs, Prelude | None]
@@ -64,6 +67,19 @@ class Callbacks:
         self.names = ["cost", *gradient, *hessian, *preconditioner]
         self.harmless_calls = dict.fromkeys(self.names, 0.0)
         """How often each was seen not to write to its arguments, or -inf once it has."""
+        self._has_own_numpy = False
+
+    def with_gradient(self) -> "Callbacks":
+        """Where the problem has no gradient, with one from differences of the cost."""
+        if self.has_gradient:
+            return self
+        problem = copy.copy(self.problem)
+        cost = functools.partial(self._answer, "cost")
+        problem.grad = functools.partial(
+            gradient_by_differences, problem.manifold, lambda x, *rest: cost(x, x, rest)
+        )
+        problem.ehess = None
+        return Callbacks(problem, ["hessian"] * self.wants_hessian)
 
     def call(self, name: str, x: Tree, v: Tree, rest: Sequence[Any]) -> Tree:
         """One callback's answer, in the form that solvers take."""
@@ -87,9 +103,10 @@ class Callbacks:
     def _answer(self, name: str, x: Tree, v: Tree, rest: Sequence[Any]) -> Tree:
         """Checked, and in the precision and on the device of x."""
         m, like = self.problem.manifold, leaves(x)[0]
-        answer = getattr(self.problem, name)(
-            *((x,) if name in self.programs.value_and_gradient else (x, v)), *rest
-        )
+        callback = getattr(self.problem, name)
+        if self._has_own_numpy and isinstance(like, Tracer):
+            callback = OwnView(like.trace)(callback)
+        answer = callback(*((x,) if name in self.programs.value_and_gradient else (x, v)), *rest)
         form = m._ambient_specs if name in ("egrad", "ehess") else m._tangent_specs
         form = ArraySpec((), "real") if name == "cost" else form
         return map_leaves(
@@ -107,6 +124,8 @@ class Callbacks:
         if answer.dtype.kind not in "biuf" + dtype.kind:
             expected = "numbers" if dtype.kind == "c" else "real numbers"
             raise TypeError(f"{name} returned dtype {answer.dtype}; expected {expected}")
+        if name == "cost" and not batched and answer.size == 1:
+            answer = answer.reshape(())
         if answer.shape != shape:
             hint = ", one number for each member" if batched and name == "cost" else ""
             raise ValueError(f"{name} returned shape {answer.shape}; expected {shape}{hint}")
@@ -126,6 +145,9 @@ class Callbacks:
         problem, m = self.problem, self.problem.manifold
         specs = [(s.shape, s.dtype_like(dtype)) for s in leaves((m._point_specs, m._tangent_specs))]
         specs += [(a.shape[1:], a.dtype) for a in problem.data]
+        with contextlib.suppress(Exception, Untraceable):
+            return record(self.call_all, specs, problem.shared)
+        self._has_own_numpy = True  # only now, since it makes tracers of arrays that need not be
         try:
             return record(self.call_all, specs, problem.shared)
         except Exception as error:
@@ -213,18 +235,15 @@ def explain(refusal: Untraceable) -> str:
     return f"a callback cannot be traced{place}: {refusal}"
 
 
-def missing_gradient(reason: str) -> ValueError:
-    return ValueError(
-        f"the problem has no gradient, and none can be derived, since {reason}. Use the operations "
-        "that the manual lists, give egrad or grad, or write the cost in PyTorch or JAX for "
-        "Problem.from_torch or Problem.from_jax"
+def warn_of_loop(refusal: str, has_gradient: bool) -> None:
+    way, remedy = (
+        ("", "write it for many members at once and pass batched=True")
+        if has_gradient
+        else (", with differences for its gradient", "give egrad, or use Problem.from_jax")
     )
-
-
-def warn_of_loop(refusal: Untraceable) -> None:
     warnings.warn(
-        f"{explain(refusal)}. It is called member by member instead, which is slow. "
-        "Write it for many members at once and pass batched=True",
+        f"{refusal}. It is called member by member instead{way}, which is slow. Use the operations "
+        f"that the manual lists, or {remedy}",
         TracingWarning,
         stacklevel=users_stack_level(),
     )

@@ -27,9 +27,62 @@ _FORMULAS: dict[str, Callable[[Array], Array]] = {
     "reciprocal": lambda a: 1 / a if a.dtype.kind in "fc" else masked(abs(a) == 1, a),
     "fabs": abs,
     "exp2": lambda a: 2.0**a,
+    "cbrt": lambda a: np.sign(a) * abs(a) ** (1 / 3),
+    "deg2rad": lambda a: a * (math.pi / 180),
+    "radians": lambda a: a * (math.pi / 180),
+    "rad2deg": lambda a: a * (180 / math.pi),
+    "degrees": lambda a: a * (180 / math.pi),
+    "trunc": lambda a: np.where(a < 0, np.ceil(a), np.floor(a)),
+    "rint": lambda a: _rounded(a),
 }
 for _name, _formula in _FORMULAS.items():
     FUNCTIONS[_name] = functools.partial(_as_ufunc, getattr(np, _name), _formula)
+
+
+def _rounded(a: Array) -> Array:
+    """To the nearest whole number, and from a half to the even one."""
+    below = np.floor(a)
+    is_odd = np.floor(below / 2) * 2 != below
+    return below + ((a - below > 0.5) | ((a - below == 0.5) & is_odd))
+
+
+@implements("round", "around")
+def _round(a: Array, decimals: int = 0) -> Array:
+    if a.dtype.kind in "iu" and decimals >= 0:
+        return a.copy()
+    return np.rint(a * 10.0**decimals) / 10.0**decimals if decimals else np.rint(a)
+
+
+@implements("floor_divide")
+def _floor_divide(a: Any, b: Any) -> Array:
+    dtype = (a + b).dtype
+    return np.floor(a / b) if dtype.kind == "f" else cast(np.floor(a / b), dtype)
+
+
+@implements("sinc")
+def _sinc(x: Array) -> Array:
+    """Near 0 a series, whose derivatives do not cancel."""
+    angle = math.pi * floats(x)
+    series = np.polyval([(-1) ** j / math.factorial(2 * j + 1) for j in range(5, -1, -1)], angle**2)
+    return np.where(abs(angle) < 0.25, cast(series, angle.dtype), np.sin(angle) / angle)
+
+
+@implements("nan_to_num")
+def _nan_to_num(x: Array, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Array:
+    if x.dtype.kind == "c":
+        raise NotImplementedError("complex numbers")
+    if x.dtype.kind != "f":
+        return x.copy()
+    largest = float(np.finfo(x.dtype).max)
+    y = np.where(x == math.inf, largest if posinf is None else posinf, x)
+    y = np.where(x == -math.inf, -largest if neginf is None else neginf, y)
+    return np.where(np.isnan(x), nan, y)
+
+
+@implements("select")
+def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Array:
+    pairs = reversed(list(zip(condlist, choicelist, strict=True)))
+    return functools.reduce(lambda rest, pair: np.where(*pair, rest), pairs, default)
 
 
 def _logarithm(ufunc: np.ufunc, base: int, a: Tracer) -> Array:
@@ -46,6 +99,14 @@ def _logarithm(ufunc: np.ufunc, base: int, a: Tracer) -> Array:
 FUNCTIONS.update(
     log2=functools.partial(_logarithm, np.log2, 2),
     log10=functools.partial(_logarithm, np.log10, 10),
+    remainder=lambda a, b: a - _floor_divide(a, b) * b,
+    float_power=lambda a, b: (np.float64(1) * a) ** b,
+    fmax=lambda a, b: np.where(a != a, b, np.where(b != b, a, np.maximum(a, b))),
+    fmin=lambda a, b: np.where(a != a, b, np.where(b != b, a, np.minimum(a, b))),
+    heaviside=lambda a, b: np.where(a == 0, b, (np.sign(1.0 * a) + 1) / 2),
+    copysign=lambda a, b: np.where((b < 0) | (np.divide(1, b) < 0), -np.fabs(a), np.fabs(a)),
+    isinf=lambda a: ~np.isfinite(a) & ~np.isnan(a),
+    logical_xor=lambda a, b: np.not_equal(a, 0) != np.not_equal(b, 0),
     angle=lambda z: np.arctan2(z.imag if z.dtype.kind == "c" else 0, z.real),
     inner=lambda a, b: np.tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else np.dot(a, b),
 )
@@ -81,9 +142,11 @@ def _flip(m: Array, axis: Any = None) -> Array:
 
 
 @implements("roll")
-def _roll(a: Array, shift: int, axis: int | None = None) -> Array:
+def _roll(a: Array, shift: Any, axis: Any = None) -> Array:
     if axis is None:
-        return _roll(a.ravel(), shift, 0).reshape(a.shape)
+        return _roll(a.ravel(), shift, 0).reshape(a.shape).copy()
+    if np.ndim(shift) or np.ndim(axis):
+        return functools.reduce(lambda b, pair: _roll(b, *pair), np.broadcast(shift, axis), a)
     cut = -operator.index(shift) % a.shape[axis]
     if not cut:
         return a.copy()
@@ -125,19 +188,23 @@ def _triu(m: Array, k: int = 0) -> Array:
 
 
 @implements("prod")
-def _prod(a: Array, axis: int | None = None) -> Array:
+def _prod(a: Array, axis: Any = None, *, keepdims: bool = False) -> Array:
     """By halves, so that the derivative has no division and is right where an entry is 0."""
-    a = summable(a.ravel() if axis is None else np.moveaxis(a, axis, 0))
+    axes = normalize_axis_tuple(range(a.ndim) if axis is None else axis, a.ndim)
+    shape = [1 if i in axes else n for i, n in enumerate(a.shape) if keepdims or i not in axes]
+    a = summable(np.moveaxis(a, axes, range(len(axes))).reshape(-1, *shape))
     a, dtype, spare = widened(a), a.dtype, []
     while (half := len(a) // 2) > 0:
         spare += [a[-1]] * (len(a) % 2)
         a = a[:half] * a[half : 2 * half]
-    return cast(functools.reduce(operator.mul, spare, a[0]), dtype)
+    return cast(functools.reduce(operator.mul, spare, a[0]), dtype).copy()
 
 
 @implements("var")
-def _var(a: Array, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Array:
-    a = floats(a)
+def _var(
+    a: Array, axis: Any = None, *, ddof: int = 0, keepdims: bool = False, correction: int = 0
+) -> Array:
+    a, ddof = floats(a), ddof or correction
     total = np.sum(abs(a - a.mean(axis, keepdims=True)) ** 2, axis, keepdims=keepdims)
     return cast(widened(total) / max(a.size // total.size - ddof, 0), total.dtype)
 

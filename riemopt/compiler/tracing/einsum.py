@@ -12,9 +12,13 @@ from .tracer import cast
 
 
 @implements("einsum")
-def _einsum(subscripts: str, *operands: Any, optimize: Any = None) -> Array:
+def _einsum(subscripts: Any, *operands: Any, optimize: Any = None) -> Array:
     if not isinstance(subscripts, str):
-        raise NotImplementedError("lists of axes")
+        given, letters = (subscripts, *operands), string.ascii_uppercase + string.ascii_lowercase
+        lists = [*given[1::2], *given[len(given) // 2 * 2 :]]
+        words = ["".join("..." if i is ... else letters[i] for i in axes) for axes in lists]
+        operands = given[: len(given) // 2 * 2 : 2]
+        subscripts = "->".join([",".join(words[: len(operands)]), *words[len(operands) :]])
     arrays = lifted(operands)
     terms, result = _parsed(subscripts.replace(" ", ""), [a.ndim for a in arrays])
     sizes = {

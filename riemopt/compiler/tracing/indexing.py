@@ -30,7 +30,7 @@ take.reversed_by(lambda i, g, y, a, index: add_at(g[0], index, length=len(a)))
 add_at.reversed_by(lambda i, g, y, values, index, length: take(g[0], index))
 
 
-def _is_basic(key: Any) -> bool:
+def is_basic(key: Any) -> bool:
     whole = isinstance(key, int | np.integer) and not isinstance(key, bool)
     return whole or key is None or key is ... or isinstance(key, slice)
 
@@ -49,19 +49,24 @@ def _like(shape: Shape) -> np.ndarray:
     return np.broadcast_to(False, shape)
 
 
+def spans_of(shape: Shape, key: Any) -> tuple[Shape, tuple[range, ...]]:
+    """For integers and slices: the result's shape, and its entries along each axis."""
+    result, keys = _like(shape)[key].shape, list(key) if isinstance(key, tuple) else [key]
+    return result, tuple(
+        range(n)[k] if isinstance(k, slice) else range(k % n, k % n + 1)
+        for k, n in zip([k for k in _spelled(keys, len(shape)) if k is not None], shape)
+    )
+
+
 def _getitem(a: Tracer, key: Any) -> Tracer:
     keys = list(key) if isinstance(key, tuple) else [key]
-    if not all(map(_is_basic, keys)):
+    if not all(map(is_basic, keys)):
         return _gathered(a, keys)
-    shape = _like(a.shape)[key].shape
-    spans = tuple(
-        range(n)[k] if isinstance(k, slice) else range(k % n, k % n + 1)
-        for k, n in zip([k for k in _spelled(keys, a.ndim) if k is not None], a.shape)
-    )
+    shape, spans = spans_of(a.shape, key)
     if 0 in shape:
         a.trace.refuse("it takes an empty slice")
     whole = spans == tuple(map(range, a.shape))
-    return reshaped(a if whole else a.trace.record("slice", [a], spans), shape).view_of(a)
+    return reshaped(a if whole else a.trace.record("slice", [a], spans), shape).view_of(a, key)
 
 
 def _gathered(a: Array, given: list[Any]) -> Array:
@@ -72,7 +77,7 @@ def _gathered(a: Array, given: list[Any]) -> Array:
             a.trace.refuse(
                 "it indexes with a mask that it computes or is passed; `where` is traced"
             )
-        known = key if _is_basic(key) or isinstance(key, Tracer) else np.asarray(to_host(key))
+        known = key if is_basic(key) or isinstance(key, Tracer) else np.asarray(to_host(key))
         is_mask = isinstance(known, np.ndarray) and known.dtype.kind == "b"
         keys += known.nonzero() if is_mask else [known]
     indexed = [

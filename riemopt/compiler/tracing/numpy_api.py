@@ -129,7 +129,10 @@ def _where(condition: Any, a: Any, b: Any) -> Tracer:
 
 
 @implements("clip")
-def _clip(a: Any, a_min: Any = None, a_max: Any = None) -> Tracer:
+def _clip(
+    a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
+) -> Tracer:
+    a_min, a_max = a_min if min is None else min, a_max if max is None else max
     a_min = None if _is_beyond(a, a_min) and a_min < 0 else a_min
     a_max = None if _is_beyond(a, a_max) and a_max > 0 else a_max
     bounds = [getattr(b, "dtype", b) for b in (a_min, a_max) if b is not None]
@@ -164,7 +167,11 @@ FUNCTIONS.update(
 
 
 @implements("reshape")
-def _reshape(a: Tracer, shape: Any) -> Tracer:
+def _reshape(a: Tracer, shape: Any, order: str = "C") -> Tracer:
+    if order == "F":
+        return _reshape(a.T, np.broadcast_to(False, a.shape).reshape(shape).shape[::-1]).T
+    if order != "C":
+        raise NotImplementedError(f"order={order!r}")
     resolved = np.broadcast_to(False, a.shape).reshape(shape).shape
     return reshaped(a, resolved).view_of(a)
 
@@ -190,8 +197,9 @@ def _broadcast_to(a: Tracer, shape: Any) -> Tracer:
 
 
 @implements("concatenate")
-def _concatenate(arrays: Sequence[Any], axis: int = 0) -> Tracer:
+def _concatenate(arrays: Sequence[Any], axis: Any = 0) -> Tracer:
     parts = lifted(list(arrays))
+    parts, axis = ([a.ravel() for a in parts], 0) if axis is None else (parts, axis)
     return parts[0].trace.record("concatenate", parts, normalize_axis_index(axis, parts[0].ndim))
 
 
@@ -206,7 +214,7 @@ def _same_reshape(function: Callable[..., Any], a: Tracer, *args: Any, **options
 
 FUNCTIONS.update(
     matrix_transpose=lambda a: _swapaxes(a, -1, -2),
-    ravel=lambda a: _reshape(a, -1),
+    ravel=lambda a, order="C": _reshape(a, -1, order),
     squeeze=functools.partial(_same_reshape, np.squeeze),
     expand_dims=functools.partial(_same_reshape, np.expand_dims),
 )
@@ -224,10 +232,17 @@ def _reduce(op: str, a: Tracer, axis: Any, keepdims: bool) -> Tracer:
 
 @implements("sum")
 def _sum(
-    a: Tracer, axis: Any = None, dtype: Any = None, out: None = None, keepdims: bool = False
+    a: Tracer,
+    axis: Any = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    *,
+    where: Any = True,
 ) -> Tracer:
     if out is not None:
         raise NotImplementedError("out")
+    a = a if where is True else _where(where, a, False)
     if dtype is None:
         return _reduce("sum", summable(a), axis, keepdims)
     return cast(_sum(cast(a, np.dtype(dtype)), axis, keepdims=keepdims), np.dtype(dtype))
@@ -354,7 +369,7 @@ def _diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tracer
 @implements("diag")
 def _diag(v: Tracer, k: int = 0) -> Tracer:
     if v.ndim == 1 and k:
-        raise NotImplementedError("an offset")
+        return np.pad(_diag(v), [(0, k), (k, 0)] if k > 0 else [(-k, 0), (0, -k)])  # type: ignore[return-value]
     return _on_diagonal(v, v.shape * 2) if v.ndim == 1 else _diagonal(v, k)
 
 

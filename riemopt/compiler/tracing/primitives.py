@@ -98,6 +98,7 @@ class Primitive:
         first = operands[0]
         if not (isinstance(first, Tracer) and first.trace.symbolic):
             return self.function(*operands, **settings)
+        operands = tuple(map(first.trace.lift, operands))
         call = Call(self, tuple(settings.items()), _present_place())
         results = _recorded("call", call, operands, self._results(*operands, **settings))
         return results if len(results) > 1 else results[0]

@@ -3,6 +3,7 @@
 import functools
 import math
 import sys
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -18,8 +19,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {}
 """The NumPy functions that work on tracers, by name. `numpy_api` fills it."""
 
 _METHODS = """
-    all any astype clip conj conjugate copy diagonal dot max mean min prod ravel squeeze std sum
-    swapaxes take trace var
+    all any argmax argmin argsort astype clip conj conjugate copy cumprod cumsum diagonal dot fill
+    max mean min prod ravel repeat round searchsorted squeeze std sum swapaxes take trace var
 """.split()
 _NUMBERS = (float, int, complex, np.generic)
 
@@ -28,6 +29,13 @@ SPARSE_REFUSAL = "it uses a sparse matrix other than in a product with `@`"
 
 class Untraceable(BaseException):
     """Code needs the values behind a tracer. Not an `Exception`, so that no `try` hides it."""
+
+
+class DottingArray(np.ndarray):
+    """An array whose method `dot` takes a tracer, as the function does."""
+
+    def dot(self, other: Any) -> Any:  # type: ignore[override]
+        return np.dot(np.asarray(self), other)
 
 
 class Trace:
@@ -55,6 +63,14 @@ class Trace:
         if position == len(self.nodes):
             self.nodes.append(tuple.__new__(Node, fields))
         return Tracer(self, position, shape, dtype)
+
+    def with_replaced(self, position: int, old: int, new: int) -> int:
+        """The position of the same steps on another operand."""
+        if position <= old:
+            return new if position == old else position
+        node = self.nodes[position]
+        args = tuple(self.with_replaced(i, old, new) for i in node.args)
+        return self.add(*node._replace(args=args)).position
 
     def at(self, position: int) -> "Tracer":
         return Tracer(self, position, *self.nodes[position][3:])
@@ -91,7 +107,7 @@ class Trace:
             if value.trace is not self:
                 self.refuse("it keeps an array from an earlier call")
             return value
-        if isinstance(value, (*_NUMBERS, list, tuple)):
+        if isinstance(value, (*_NUMBERS, list, tuple, DottingArray)):
             value = np.asarray(value)
         if not (type(value) in (np.ndarray, np.memmap) or is_cupy(value)):
             self.refuse(_advice(value))
@@ -196,11 +212,11 @@ def _operator(name: str, reflected: bool = False) -> Callable[..., Any]:
 def _in_place(name: str) -> Callable[..., Any]:
     def update(self: "Tracer", other: Any) -> "Tracer":
         result = FUNCTIONS[name](self, other)
-        if self.owns_data and self.shape and result.shape == self.shape:
-            self.position = cast(result, self.dtype).position
-            return self
         if self.shape:  # without a shape it is a NumPy scalar, and the operator only rebinds a name
-            self.trace.refuse("it writes in place to an argument or through a view")
+            if result.shape != self.shape or not np.can_cast(result.dtype, self.dtype, "same_kind"):
+                self.trace.refuse("it updates an array in place with one of another shape or kind")
+            self.become(cast(result, self.dtype))
+            return self
         return result
 
     return update
@@ -213,7 +229,7 @@ def _refused(reason: str) -> Callable[..., Any]:
 class Tracer(Traced):
     """Takes the place of one member's array. Has a shape and a dtype, but no values."""
 
-    __slots__ = ("dtype", "owns_data", "position", "shape", "trace")
+    __slots__ = ("__weakref__", "base", "dtype", "owns_data", "position", "shape", "trace", "views")
     __array_priority__ = 1000.0
 
     trace: Trace
@@ -221,15 +237,41 @@ class Tracer(Traced):
     def __init__(self, trace: Trace, position: int, shape: Shape, dtype: np.dtype) -> None:
         self.trace, self.position, self.shape, self.dtype = trace, position, shape, dtype
         self.owns_data = True
+        self.base: tuple[Tracer, Any] | None = None
+        """The array that it is a view of, and the index that gives it if one does."""
+        self.views: tuple[weakref.ref[Tracer], ...] = ()
 
     def aliased(self) -> "Tracer":
-        """Note that the real array would share its memory, which rules out writing in place."""
+        """Note that the real array belongs to the caller, which rules out writing to it."""
         self.owns_data = False
         return self
 
-    def view_of(self, base: "Tracer") -> "Tracer":
-        base.aliased()
-        return self.aliased()
+    def view_of(self, base: "Tracer", key: Any = ...) -> "Tracer":
+        """Note that the real arrays would share their memory."""
+        if self is not base and self.shape:
+            self.owns_data = base.owns_data and key is not ...
+            if base.owns_data or base.base:
+                self.base = (base, key)
+                base.views = (
+                    *(view for view in base.views if view() is not None),
+                    weakref.ref(self),
+                )
+        return self
+
+    def become(self, value: Any) -> None:
+        """Write these values to the array, and so to those that share its memory."""
+        if not self.owns_data:
+            self.trace.refuse("it writes to an argument, or through a view that no index made")
+        if self.base:
+            self.base[0][self.base[1]] = value
+        else:
+            self._move_to(value.position)
+
+    def _move_to(self, position: int) -> None:
+        old, self.position = self.position, position
+        for view in [view() for view in self.views]:
+            if view is not None:
+                view._move_to(self.trace.with_replaced(view.position, old, position))
 
     @property
     def node(self) -> Node:
@@ -268,8 +310,14 @@ class Tracer(Traced):
             self.trace.refuse(f"it calls {name} in a way that is not traced ({error})")
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
-        known = method == "__call__" and getattr(np, ufunc.__name__, None) is ufunc
-        return self._call(ufunc.__name__ if known else f"{ufunc!r}.{method}", *operands, **options)
+        name = ufunc.__name__
+        if getattr(sys.modules.get("scipy.special"), name, None) is ufunc:
+            name = f"scipy.special.{name}"
+        elif getattr(np, name, None) is not ufunc:
+            name = repr(ufunc)
+        if method != "__call__":
+            return self._call(f"ufunc.{method}", ufunc, *operands, **options)
+        return self._call(name, *operands, **options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         name = f"{function.__module__}.{function.__name__}".removeprefix("numpy.")
@@ -285,8 +333,8 @@ class Tracer(Traced):
             self.trace.refuse(f"it uses .{name}, which is not a traced operation")
         raise AttributeError(name)
 
-    def reshape(self, *shape: Any) -> "Tracer":
-        return self._call("reshape", self, shape[0] if len(shape) == 1 else shape)
+    def reshape(self, *shape: Any, order: str = "C") -> "Tracer":
+        return self._call("reshape", self, shape[0] if len(shape) == 1 else shape, order)
 
     def transpose(self, *axes: Any) -> "Tracer":
         return self._call("transpose", self, axes[0] if len(axes) == 1 else axes or None)
@@ -306,10 +354,16 @@ class Tracer(Traced):
             if caller.f_code.co_name.endswith("mul_dispatch"):
                 return np.array(None)  # for this, SciPy leaves the product to `__rmatmul__`
             self.trace.refuse(SPARSE_REFUSAL)
-        self.trace.refuse("it converts to a real array, as np.array does and np.stack does not")
+        self.trace.refuse("it converts to a real array")
 
-    def flatten(self) -> "Tracer":
-        return self.copy().ravel()
+    def flatten(self, order: str = "C") -> "Tracer":
+        return self.ravel(order).copy()
+
+    def item(self) -> "Tracer":
+        return self.reshape(())
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._call("setitem", self, key, value)
 
     T = property(_operator("transpose"))
     mT = property(_operator("matrix_transpose"))
@@ -326,6 +380,8 @@ class Tracer(Traced):
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
     __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
     __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", True)
+    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
     __rpow__, __rmatmul__ = _operator("power", True), _operator("matmul", True)
     __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", True)
     __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", True)
@@ -336,5 +392,5 @@ class Tracer(Traced):
 
     __bool__ = _refused("it branches on a value")
     __float__ = __int__ = __complex__ = __index__ = _refused("it converts a value to a number")
-    __setitem__ = _refused("it assigns to entries of an array")
+    __format__ = _refused("it formats a value")
     __hash__ = _refused("it hashes a value")

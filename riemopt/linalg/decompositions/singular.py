@@ -97,10 +97,24 @@ def _completed(u: Array) -> Array:
     return unitary_factor(np.concatenate([u, noise - u @ (adjoint(u) @ noise)], axis=-1))
 
 
-@jit
+@primitive(lambda a, cutoff: [(a.shape[::-1], a.dtype)])
 def pseudoinverse(a: Array, cutoff: Array) -> Array:
-    u, s, vh = thin_svd(a)
-    return _inverted(u, s, vh, cutoff)
+    return _pseudoinverse(a, cutoff if np.ndim(cutoff) == 0 else cutoff[:, None])
+
+
+@pseudoinverse.reversed_by
+def _pseudoinverse_reverse(i: int, g: list, y: tuple, a: Array, _: Array) -> Array:
+    """At a constant rank (Golub and Pereyra, SIAM J. Numer. Anal. 10, 1973)."""
+    if i:
+        return None
+    p, back = y[0], adjoint(g[0])
+    left, right = back @ p @ adjoint(p), adjoint(p) @ p @ back
+    return left - a @ (p @ left) + right - right @ p @ a - adjoint(p) @ g[0] @ adjoint(p)
+
+
+@jit
+def _pseudoinverse(a: Array, cutoff: Array) -> Array:
+    return _inverted(*thin_svd(a), cutoff)
 
 
 @jit

@@ -11,7 +11,7 @@ from ..._core.arrays import Array, Shape, check_choice, epsilon, whole_number
 from ..._core.specs import ArraySpec
 from ..._core.trees import Tree
 from ...linalg import basics
-from . import batching
+from . import batching, coordinates
 from .derivatives import AMBIENT, AmbientDerivatives
 
 
@@ -138,6 +138,20 @@ class Manifold(abc.ABC):
     @property
     def _ambient_specs(self) -> Tree:
         return self._point_specs
+
+    def to_coordinates(self, x: Any, v: Any) -> Array:
+        """The `dim` real coordinates of the tangent vector v in an orthonormal basis at x."""
+        return self._to_coordinates(*coordinates.checked_pair(self, x, v))
+
+    def from_coordinates(self, x: Any, c: Any) -> Any:
+        """The tangent vector at x whose `to_coordinates` are c, along its last axis."""
+        return self._from_coordinates(*coordinates.checked_coordinates(self, x, c))
+
+    def _to_coordinates(self, point: Tree, v: Tree) -> Array:
+        return coordinates.to_random_basis(self, point, v)
+
+    def _from_coordinates(self, point: Tree, c: Array) -> Tree:
+        return coordinates.from_random_basis(self, point, c)
 
     # Formulas
 
