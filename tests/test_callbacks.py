@@ -32,7 +32,7 @@ def branches(t):
 
 def hides_a_conversion(t):
     try:
-        return t * float(t[0, 0])
+        return t * int(4 * t[0, 0])
     except:  # noqa: E722
         return t
 
@@ -46,16 +46,10 @@ def writes_to_its_argument(t):
     return t
 
 
-def writes_through_a_view(t):
+def writes_through_a_transpose(t):
     u = t * 1
-    row = u[0]
-    row += 1
-    return u
-
-
-def assigns(t):
-    u = t.copy()
-    u[0] = 1
+    turned = u.T
+    turned += 1
     return u
 
 
@@ -64,11 +58,9 @@ UNTRACEABLE = [
     hides_a_conversion,
     asks_the_type,
     writes_to_its_argument,
-    writes_through_a_view,
-    assigns,
-    lambda t: t @ scipy.linalg.expm(t[:2]),
-    lambda t: np.sort(t, axis=0),
-    lambda t: np.array([row for row in t[::-1]]),  # noqa: C416
+    writes_through_a_transpose,
+    lambda t: t @ scipy.linalg.cosm(t[:2]),
+    lambda t: np.unique(t).reshape(t.shape),
     lambda t: t * t[t > 0].sum(),
 ]
 
@@ -203,8 +195,10 @@ def test_the_check_sees_later_members(rng):
 
     t = rng.standard_normal((9, 4, 2))
     t[0] = abs(t[0])
-    with pytest.raises(ValueError, match="another result"):
-        ro.minimize(ro.Problem(M, cost, data=(t,)))
+    with pytest.warns(ro.TracingWarning, match="another result"):
+        assert_close(
+            ro.Problem(M, cost, data=(t,)).value(np.eye(4, 2)), [cost(np.eye(4, 2), a) for a in t]
+        )
 
 
 def test_the_check_sees_the_program_that_runs(rng, monkeypatch):
@@ -213,7 +207,7 @@ def test_the_check_sees_the_program_that_runs(rng, monkeypatch):
     monkeypatch.setattr(simplify, "_hermitian_form", lambda op, a, x: form(op, a * a, x))
     problem = ro.Problem(M, lambda x, a: np.sum(x * (a @ x)), data=(rng.random((3, 4, 4)),))
     with pytest.raises(ValueError, match="another result"):
-        ro.minimize(problem)
+        ro.minimize(problem, compile=True)
 
 
 def test_a_nearly_singular_member_passes_the_check(rng):
@@ -257,7 +251,7 @@ def test_a_sparse_matrix_outside_of_a_product(cost):
     a = scipy.sparse.eye_array(4, 2, format="csr")
     for problem in (ro.Problem(M, lambda x: cost(x, a)), ro.Problem(M, cost, shared=(a,))):
         with pytest.raises(ValueError, match="sparse matrix other than in a product with `@`"):
-            ro.minimize(problem)
+            ro.minimize(problem, compile=True)
 
 
 @pytest.mark.parametrize("start", [0.0, 1.0])

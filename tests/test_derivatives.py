@@ -252,16 +252,16 @@ def test_a_distance_compiles(rng, send, built):
 @pytest.mark.parametrize(
     "cost, cause",
     [
-        (lambda x: np.sort(x.ravel())[0], "calls sort"),
-        (lambda x: np.linalg.eigh(x.T @ x)[1][0, 0] ** 2, "no derivative of eigenvectors"),
+        (lambda x: np.unique(x)[0], "calls unique"),
         (lambda x: ro.Stiefel(3, 2).exp(x, x * 0)[0, 0], "no derivative of Stiefel.exp"),
     ],
 )
-def test_an_error_names_the_operation_the_line_and_the_ways_out(cost, cause):
-    with pytest.raises(ValueError, match=cause) as error:
-        ro.minimize(ro.Problem(ro.Stiefel(3, 2), cost))
-    assert f"test_derivatives.py:{cost.__code__.co_firstlineno} ((lambda x:" in str(error.value)
-    assert "give egrad" in str(error.value) and "from_torch" in str(error.value)
+def test_a_warning_names_the_operation_the_line_and_the_ways_out(cost, cause):
+    with pytest.warns(ro.TracingWarning, match=cause) as warned:
+        ro.minimize(ro.Problem(ro.Stiefel(3, 2), cost), rng=0, max_iterations=0)
+    (message,) = (str(warning.message) for warning in warned)
+    assert f"test_derivatives.py:{cost.__code__.co_firstlineno} ((lambda x:" in message
+    assert "give egrad" in message and "from_jax" in message
 
 
 def test_batched_callbacks_need_a_gradient():

@@ -74,7 +74,7 @@ def test_a_pandas_method_keeps_its_meaning(table):
     y = table[1]
     problem = ro.Problem(ro.Euclidean(9), lambda x, y: gap(x * y.std(), y), shared=(y,))
     with pytest.raises(ValueError, match="another result"):
-        ro.minimize(problem)
+        ro.minimize(problem, compile=True)
     problem = ro.Problem(ro.Euclidean(1), lambda x, y: gap(x, y.std()), shared=(y,))
     assert_close(ro.minimize(problem, rng=0).x, [np.std(y.to_numpy(), ddof=1)], 1e-7)
 
@@ -82,7 +82,7 @@ def test_a_pandas_method_keeps_its_meaning(table):
 def test_a_column_that_meets_x_is_told_to_become_an_array(table):
     problem = ro.Problem(ro.Euclidean(9), lambda x, a: a["u"] @ x, shared=table[:1])
     with pytest.raises(ValueError, match=r"test_problem_input.py.*to_numpy"):
-        ro.minimize(problem)
+        ro.minimize(problem, compile=True)
 
 
 def test_torch_parameters_as_the_start_and_the_data(device):

@@ -1,6 +1,7 @@
 """Many points of one manifold, as one point."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -76,6 +77,10 @@ class Power(Wrapper):
         own = self.manifold._mirrors
         return [m._replace(copy=(i, *m.copy)) for m in own for i in range(self.count)]
 
+    def _differentiable(self, formula: str) -> Callable[..., Tree] | None:
+        own = self.manifold._differentiable(formula)
+        return own and functools.partial(_of_each_copy, own)
+
     def _to_coordinates(self, point: Tree, v: Tree) -> Array:
         own = self.manifold._to_coordinates(point, v)
         return own.reshape(*own.shape[:-2], self.dim)
@@ -89,9 +94,7 @@ class Power(Wrapper):
         if isinstance(arrays[0], Tracer):
             if choose(arrays[0], "symbolic", "products") == "products":
                 return for_each_entry(getattr(self.manifold, name), *trees)
-            formula = getattr(self.manifold, name)
-            ranks = [a.ndim - 1 for a in arrays]
-            return over_stacks(lambda *parts: formula(*rebuilt(trees, parts)), ranks, *arrays)
+            return _of_each_copy(getattr(self.manifold, name), *trees)
         members = next((len(a) for a in arrays if len(a) != 1), 1)
 
         def flat(a: Array) -> Array:
@@ -106,3 +109,9 @@ class Power(Wrapper):
             return getattr(Manifold, name)(self, *trees)
         values = self._each(name, *trees)
         return values if type(values) is float else _JOINS[HOOKS[name].join](values)
+
+
+def _of_each_copy(formula: Callable[..., Tree], *trees: Tree) -> Tree:
+    """Within a user's callback."""
+    ranks = [a.ndim - 1 for a in leaves(trees)]
+    return over_stacks(lambda *parts: formula(*rebuilt(trees, parts)), ranks, *leaves(trees))

@@ -100,6 +100,12 @@ class Product(Wrapper):
         grads, terms = zip(*self._forward("_gradient", x, egrad))
         return Parts(grads), terms
 
+    def _differentiable(self, formula: str) -> Callable[..., Tree] | None:
+        formulas: list[Any] = [m._differentiable(formula) for m in self.factors]
+        if None in formulas:
+            return None
+        return lambda *trees: Parts(f(*own) for f, *own in zip(formulas, *trees))
+
     def _to_coordinates(self, point: Tree, v: Tree) -> Array:
         parts = zip(self.factors, point, v)
         return np.concatenate([m._to_coordinates(x, own) for m, x, own in parts], -1)

@@ -5,6 +5,7 @@ those of SciPy's functions that are written in Python. The copy finds other thin
 and closed-over names, so nothing changes for any other code or thread.
 """
 
+import builtins
 import functools
 import inspect
 import math
@@ -169,7 +170,7 @@ class OwnView:
         return value
 
     def _copy(self, function: types.FunctionType) -> types.FunctionType:
-        names, old = {**function.__builtins__, **function.__globals__}, function.__closure__ or ()
+        names, old = {**vars(builtins), **function.__globals__}, function.__closure__ or ()
         cells = tuple(types.CellType() for _ in old)
         copy = types.FunctionType(function.__code__, names, None, function.__defaults__, cells)
         self._known[id(function)], copy.__kwdefaults__ = copy, function.__kwdefaults__

@@ -62,7 +62,7 @@ def _fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
     if not isinstance(a, Tracer):
         raise NotImplementedError("a real array")
     if a.ndim == 2 and not (np.ndim(val) or wrap):
-        return a.become(np.where(np.eye(*a.shape, dtype=bool), cast(a.trace.lift(val), a.dtype), a))
+        return a.become(np.where(np.eye(*a.shape) > 0, cast(a.trace.lift(val), a.dtype), a))
     return a.become(rearranged(filled, a, cast(a.trace.lift(val), a.dtype)))
 
 

@@ -55,8 +55,10 @@ def _round(a: Array, decimals: int = 0) -> Array:
 
 @implements("floor_divide")
 def _floor_divide(a: Any, b: Any) -> Array:
-    dtype = (a + b).dtype
-    return np.floor(a / b) if dtype.kind == "f" else cast(np.floor(a / b), dtype)
+    if (dtype := (a + b).dtype).kind == "f":
+        return np.floor(a / b)
+    rough = np.floor(a / b).astype(dtype)  # off beyond 53 bits
+    return np.where(b == 0, 0, rough + np.floor((a - rough * b) / b).astype(dtype))
 
 
 @implements("sinc")
@@ -64,7 +66,7 @@ def _sinc(x: Array) -> Array:
     """Near 0 a series, whose derivatives do not cancel."""
     angle = math.pi * floats(x)
     series = np.polyval([(-1) ** j / math.factorial(2 * j + 1) for j in range(5, -1, -1)], angle**2)
-    return np.where(abs(angle) < 0.25, cast(series, angle.dtype), np.sin(angle) / angle)
+    return np.where(abs(angle) < 0.25, series.astype(angle.dtype), np.sin(angle) / angle)
 
 
 @implements("nan_to_num")
@@ -82,7 +84,7 @@ def _nan_to_num(x: Array, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = N
 @implements("select")
 def _select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Array:
     pairs = reversed(list(zip(condlist, choicelist, strict=True)))
-    return functools.reduce(lambda rest, pair: np.where(*pair, rest), pairs, default)
+    return functools.reduce(lambda rest, pair: np.where(pair[0], pair[1], rest), pairs, default)
 
 
 def _logarithm(ufunc: np.ufunc, base: int, a: Tracer) -> Array:

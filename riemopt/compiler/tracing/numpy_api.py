@@ -44,7 +44,7 @@ def lifted(operands: Sequence[Any]) -> list[Any]:
     return arrays if len(dtypes) == 1 else [cast(a, np.result_type(*dtypes)) for a in arrays]
 
 
-def floats(a: Tracer) -> Tracer:
+def floats(a: Any) -> Any:
     """Integers and booleans in double precision, as `mean` and `numpy.linalg` take them."""
     return a if a.dtype.kind in "fc" else cast(a, np.dtype(float))
 
@@ -378,7 +378,7 @@ def _on_diagonal(a: Tracer, shape: Shape) -> Tracer:
     return masked(a.trace.add("eye", (), None, shape, np.dtype(bool)), a)
 
 
-def masked(mask: Any, a: Tracer) -> Tracer:
+def masked(mask: Any, a: Any) -> Tracer:
     """Zeros of a's own dtype where the mask is false."""
     return elementwise("where", mask, a, False)
 

@@ -92,7 +92,8 @@ def _slid(a: Array, v: Array, mode: str, is_late: bool) -> Array:
 
 @implements("convolve")
 def _convolve(a: Any, v: Any, mode: str = "full") -> Array:
-    return _slid(*map(np.atleast_1d, lifted((a, v))), mode, False)  # type: ignore[call-arg]
+    a, v = lifted((a, v))
+    return _slid(a, v, mode, False)
 
 
 @implements("correlate")

@@ -190,7 +190,7 @@ def _extreme_without_nan(function: Callable, fill: float, a: Array, axis: Any = 
 def _cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: Any = None) -> Array:
     tables = [np.atleast_2d(a) for a in lifted([m] if y is None else [m, y])]
     a = np.concatenate([a if rowvar or len(a) == 1 else a.T for a in tables])
-    a = cast(a, np.result_type(a.dtype, np.float64))
+    a = a.astype(np.result_type(a.dtype, np.float64))
     a = a - a.mean(1, keepdims=True)
     return (a @ a.T.conj() / (a.shape[1] - (1 - bias if ddof is None else ddof))).squeeze()
 

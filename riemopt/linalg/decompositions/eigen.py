@@ -26,6 +26,7 @@ from ..basics import (
     nan_unless,
     noise_like,
     scaled,
+    skew_part,
     trace,
     with_eigenvalues,
 )
@@ -73,9 +74,28 @@ def _by_library(_: object, h: Array, with_vectors: bool) -> tuple:
 
 @eigh.reversed_by
 def _eigh_reverse(i: int, g: list, pairs: tuple, h: Array) -> Array:
-    if g[1] is not None:
-        raise NotImplementedError("eigenvectors")
-    return _assembled(h, *pairs, g[0])
+    if g[1] is None:
+        return _assembled(h, *pairs, g[0])
+    values, vectors = pairs
+    turn = skew_part(adjoint(vectors) @ g[1]) * inverse_gaps(values, g[0], g[1])
+    slope = vectors @ turn @ adjoint(vectors)
+    return slope if g[0] is None else slope + _assembled(h, *pairs, g[0])
+
+
+def inverse_gaps(values: Array, of_values: Array | None, *of_vectors: Array) -> Array:
+    """1 / (vⱼ - vᵢ), given the cotangents of a decomposition.
+
+    At a tie it is 0 if the cost reads neither vector or no value. Else first derivatives do not
+    tell the answer, and it is NaN.
+    """
+    gaps = values - values[:, None]
+    tied = abs(gaps) <= 8 * epsilon(values) * largest(values)
+    inverse = np.where(tied, 0, 1 / np.where(tied, 1, gaps))
+    if of_values is None:
+        return inverse
+    read: Array = sum((g != 0).any(0) for g in of_vectors) > 0
+    unknown = tied & (read | read[:, None]) & ~np.eye(len(values), dtype=bool)
+    return inverse * np.where(unknown, np.nan, np.ones_like(gaps))
 
 
 @primitive(like_first)

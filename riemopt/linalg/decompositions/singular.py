@@ -14,7 +14,7 @@ import numpy as np
 from ..._core.arrays import Array, real_dtype
 from ...compiler import Tracer, choose, jit, like_first, primitive, when
 from ..basics import adjoint, diagonal, hermitian_part, noise_like, skew_part
-from .eigen import divided_differences, eigenvalues, eigh
+from .eigen import divided_differences, eigenvalues, eigh, inverse_gaps
 from .libraries import guarded, guarded_svd, prefers_library
 from .polar_factors import polar, polish, unitary_factor
 
@@ -114,7 +114,8 @@ def _pseudoinverse_reverse(i: int, g: list, y: tuple, a: Array, _: Array) -> Arr
 
 @jit
 def _pseudoinverse(a: Array, cutoff: Array) -> Array:
-    return _inverted(*thin_svd(a), cutoff)
+    u, s, vh = thin_svd(a)
+    return _inverted(u, s, vh, cutoff)
 
 
 @jit
@@ -131,9 +132,20 @@ def condition_number(a: Array) -> Array:
 
 @thin_svd.reversed_by
 def _svd_reverse(i: int, g: list, factors: tuple, a: Array) -> Array:
-    if g[0] is not None or g[2] is not None:
-        raise NotImplementedError("singular vectors")
-    return _assembled(a, *factors, g[1])
+    """Townsend, Differentiating the Singular Value Decomposition, 2016."""
+    if g[0] is None and g[2] is None:
+        return _assembled(a, *factors, g[1])
+    u, s, vh = factors
+    left, right = (np.zeros_like(f) if c is None else c for c, f in ((g[0], u), (g[2], vh)))
+    p, q = adjoint(u) @ left, vh @ adjoint(right)
+    sums = s + s[:, None]
+    core = skew_part(p + q) * inverse_gaps(s, g[1], left, adjoint(right))
+    slope = u @ (core + skew_part(p - q) / np.where(sums == 0, math.inf, sums)) @ vh
+    if len(u) > len(s):
+        slope = slope + (left - u @ p) / np.where((left != 0).any(0), s, 1) @ vh
+    if vh.shape[1] > len(s):
+        slope = slope + u / np.where((right != 0).any(1), s, 1) @ (right - adjoint(q) @ vh)
+    return slope if g[1] is None else slope + _assembled(a, *factors, g[1])
 
 
 @primitive(like_first)

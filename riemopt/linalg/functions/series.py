@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -108,3 +108,26 @@ def _angle_fit(degree: int) -> Sequence[float]:
     return np.polynomial.chebyshev.cheb2poly(
         np.polynomial.chebyshev.chebinterpolate(function, degree)
     ).tolist()
+
+
+def _near_zero(square: Array, is_near: Array, terms: list[float], far: Callable) -> Array:
+    """A series in the square where it is small, since a root has no derivative at 0."""
+    series = functools.reduce(lambda total, c: total * square + c, terms[::-1])
+    return np.where(is_near, series, far(np.sqrt(np.where(is_near, 1, square))))
+
+
+def smooth_cos_and_sinc(square: Array) -> tuple[Array, Array]:
+    """cos(t) and sin(t) / t from t², entry by entry, with derivatives at 0."""
+    cos, sinc = ([(-1) ** j / math.factorial(2 * j + odd) for j in range(8)] for odd in (0, 1))
+    is_near = square < 0.1
+    return (
+        _near_zero(square, is_near, cos, np.cos),
+        _near_zero(square, is_near, sinc, lambda t: np.sin(t) / t),
+    )
+
+
+def smooth_angle_over_sine(square: Array, cosine: Array) -> Array:
+    """t / sin(t) from sin(t)² and cos(t), entry by entry, with derivatives at 0."""
+    terms = [0.25**j * math.comb(2 * j, j) / (2 * j + 1) for j in range(10)]
+    is_near = (square < 0.01) & (cosine > 0)
+    return _near_zero(square, is_near, terms, lambda sine: np.arctan2(sine, cosine) / sine)

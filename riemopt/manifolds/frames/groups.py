@@ -1,14 +1,18 @@
 """What the groups of square matrices with orthonormal columns have in common."""
 
 import dataclasses
+from collections.abc import Callable
+
+import numpy as np
 
 from ..._core.arrays import Array, Shape
 from ...linalg.basics import adjoint, eye_like, hermitian_part, nan_unless, norm, skew_part
 from ...linalg.decompositions.elimination import unitary_determinant
 from ...linalg.decompositions.polar_factors import polish
 from ...linalg.decompositions.singular import angle_norm
+from ...linalg.functions.general import expm, logm
 from ...linalg.functions.logarithm import unitary_log
-from ...linalg.functions.series import exponential
+from ...linalg.functions.series import exponential, smooth_angle_over_sine
 from .orthonormal import Frames
 
 
@@ -57,3 +61,15 @@ class Group(Frames):
     def _parallel_transport(self, x: Array, direction: Array, v: Array) -> Array:
         half = exponential(0.5 * skew_part(adjoint(x) @ direction))
         return x @ half @ (adjoint(x) @ v) @ half
+
+    def _differentiable(self, formula: str) -> Callable[..., Array] | None:
+        def log(x: Array, y: Array) -> Array:
+            u = adjoint(x) @ y
+            if self.shape != (3, 3) or self.field == "complex":
+                return x @ skew_part(logm(u))
+            axis, cosine = skew_part(u), (np.trace(u) - 1) / 2
+            return smooth_angle_over_sine(np.sum(axis * axis) / 2, cosine) * (x @ axis)
+
+        if formula == "_exp":
+            return lambda x, v: x @ expm(skew_part(adjoint(x) @ v))
+        return log if formula == "_log" else super()._differentiable(formula)

@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import ClassVar
 
 import numpy as np
@@ -10,7 +11,12 @@ import numpy as np
 from ..._core.arrays import Array
 from ...linalg.basics import adjoint
 from ...linalg.decompositions.orthonormal import measured
-from ...linalg.decompositions.polar_factors import orthonormalize, polar_factor, polish
+from ...linalg.decompositions.polar_factors import (
+    orthonormalize,
+    polar_factor,
+    polish,
+    unitary_factor,
+)
 from ..machinery.base import Manifold
 from .retractions import RETRACTIONS
 from .tall import Tall
@@ -68,6 +74,13 @@ class Frames(Manifold):
             if self.retraction == "exp"
             else RETRACTIONS[self.retraction].backward(x, y)
         )
+
+    def _differentiable(self, formula: str) -> Callable[..., Array] | None:
+        if formula == "_retract" and self.retraction == "exp":
+            return self._differentiable("_exp")
+        if formula == "_retract" and self.retraction == "polar":
+            return lambda x, v: unitary_factor(x + v)
+        return super()._differentiable(formula)
 
     def _step(self, x: Array, v: Array) -> Array:
         if self.retraction == "polar":

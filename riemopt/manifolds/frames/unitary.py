@@ -1,6 +1,7 @@
 """The unitary groups."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -65,6 +66,10 @@ class SpecialUnitary(Unitary):
     def _retract(self, x: Array, v: Array) -> Array:
         y = super()._retract(x, v)
         return y if self.retraction == "exp" else _with_unit_determinant(y)
+
+    def _differentiable(self, formula: str) -> Callable[..., Array] | None:
+        """Its other maps set the determinant, and so are not those of `Unitary`."""
+        return None if formula in ("_log", "_retract") else super()._differentiable(formula)
 
     def _step(self, x: Array, v: Array) -> Array:
         y = super()._step(x, v)

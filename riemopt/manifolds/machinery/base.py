@@ -3,6 +3,7 @@
 import abc
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -152,6 +153,10 @@ class Manifold(abc.ABC):
 
     def _from_coordinates(self, point: Tree, c: Array) -> Tree:
         return coordinates.from_random_basis(self, point, c)
+
+    def _differentiable(self, formula: str) -> Callable[..., Tree] | None:
+        """A formula with no loops that has the same derivatives as `_exp`, `_log` or `_retract`."""
+        return getattr(self, formula) if formula in self._smooth else None
 
     # Formulas
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._core.arrays import Array, real_dtype
 from ..._core.trees import Tree, leaves, map_arrays, rebuilt
-from ...compiler import NORM, ResultSpec, Tracer, over_stacks, primitive, trace_of
+from ...compiler import NORM, ResultSpec, Tracer, like_first, over_stacks, primitive, trace_of
 from ...linalg.basics import scaled
 
 _GIVE_POINTS = ("_nearest_point", "_retract", "_exp")
@@ -31,7 +31,18 @@ def call(manifold: Any, formula: str, forms: tuple, trees: tuple) -> Tree:
         return square.trace.record("sqrt", [square], NORM)
     if formula in manifold._smooth:
         return each(getattr(manifold, formula))
-    return each(lambda *own: _whole(manifold, formula, forms, own))
+    exact = each(lambda *own: _whole(manifold, formula, forms, own))
+    if smooth := manifold._differentiable(formula):
+        return map_arrays(_with_derivatives_of, exact, each(smooth))
+    return exact
+
+
+@primitive(like_first)
+def _with_derivatives_of(exact: Array, smooth: Array) -> Array:
+    return exact
+
+
+_with_derivatives_of.reversed_by(lambda i, g, *_: g[0] if i else None)
 
 
 def _result_specs(manifold: Any, formula: str) -> Tree:

@@ -4,7 +4,9 @@ With x = rᴴr and w = r⁻¹, the map a -> wᴴ a w is an isometry that takes x
 exponentials (Bhatia, Positive Definite Matrices, 2007, section 6.1).
 """
 
+import functools
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -23,7 +25,7 @@ from ...linalg.basics import (
 )
 from ...linalg.decompositions.cholesky import cholesky_pair
 from ...linalg.decompositions.polar_factors import polar
-from ...linalg.functions.general import definite_log
+from ...linalg.functions.general import definite_log, expm, logm
 from ...linalg.functions.roots import semidefinite_root
 from ...linalg.functions.series import exponential
 
@@ -119,3 +121,15 @@ def transport(x: Array, y: Array, v: Array) -> Array:
 def parallel_transport(x: Array, direction: Array, v: Array) -> Array:
     r, w = cholesky_pair(x)
     return _congruent(exponential(0.5 * _congruent(w, direction), math.inf) @ r, _congruent(w, v))
+
+
+def _through(function: Callable[[Array], Array], x: Array, a: Array) -> Array:
+    r, w = cholesky_pair(x)
+    return _congruent(r, function(_congruent(w, a)))
+
+
+DIFFERENTIABLE: dict[str, Callable[..., Array]] = {
+    "_exp": functools.partial(_through, expm),
+    "_log": functools.partial(_through, logm),
+    "_retract": retract,
+}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
@@ -80,6 +81,10 @@ class PositiveDefinite(Wrapper, Curved):
     def _project(self, x: Array, a: Array) -> Array:
         return hermitian_part(a)
 
+    def _differentiable(self, formula: str) -> Callable[..., Array] | None:
+        own = affine_metric.DIFFERENTIABLE if self.metric == "affine" else {}
+        return own.get(formula) or super()._differentiable(formula)
+
     def _forward(self, name: str, *arrays: Array) -> Any:
         if name in ("_inverse_retract", "_log", "_dist"):  # Cholesky misses NaN in one triangle
             arrays = tuple(map(hermitian_part, arrays))
@@ -146,6 +151,9 @@ class SpecialPositiveDefinite(PositiveDefinite):
 
     def _transport(self, x: Array, y: Array, v: Array) -> Array:
         return self._project(y, affine_metric.transport(x, y, v))
+
+    def _differentiable(self, formula: str) -> Callable[..., Array] | None:
+        return super()._differentiable("_exp" if formula == "_retract" else formula)
 
     _retract, _inverse_retract = _exp, PositiveDefinite._log
 

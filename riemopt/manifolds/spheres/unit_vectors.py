@@ -2,11 +2,13 @@
 
 import abc
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from ..._core.arrays import Array, epsilon, tiny
 from ...linalg.basics import largest, nan_unless, noise_like, norm
+from ...linalg.functions.series import smooth_angle_over_sine, smooth_cos_and_sinc
 from ..machinery.base import Manifold
 
 
@@ -100,3 +102,15 @@ class UnitVectors(Manifold):
         """A reflection in the geodesic's midpoint."""
         middle = self._exp(x, 0.5 * direction)
         return v - 2 * self._dots(middle, v) * middle
+
+    def _differentiable(self, formula: str) -> Callable[..., Array] | None:
+        def exp(x: Array, v: Array) -> Array:
+            cos, sinc = smooth_cos_and_sinc(self._dots(v, v))
+            return self._repair(cos * x + sinc * v)
+
+        def log(x: Array, y: Array) -> Array:
+            way = self._project(x, y - x)
+            return smooth_angle_over_sine(self._dots(way, way), self._dots(x, y)) * way
+
+        formulas: dict[str, Callable] = {"_exp": exp, "_log": log, "_retract": self._step}
+        return formulas.get(formula) or super()._differentiable(formula)
