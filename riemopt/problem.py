@@ -224,7 +224,7 @@ class _PandasFallback(functools.partial):
             return super().__call__(*arguments)
         except (Exception, Untraceable) as error:
             if isinstance(x := leaves(arguments)[0], Tracer):
-                x.trace.refusal = None
+                x.recorder.refusal = None
             with contextlib.suppress(Exception, Untraceable):
                 return super().__call__(*[a.to_numpy() if is_pandas(a) else a for a in arguments])
             if isinstance(error, Untraceable):

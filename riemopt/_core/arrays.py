@@ -24,7 +24,7 @@ class Traced:
     """The base of the compiler's tracers, which stand for one member's array."""
 
     __slots__ = ()
-    trace: Any
+    recorder: Any
     shape: Shape
 
 

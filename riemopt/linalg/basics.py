@@ -36,7 +36,7 @@ def with_eigenvalues(vectors: Array, values: Array) -> Array:
 def rough_product(a: Array, b: Array) -> Array:
     """a @ b where three digits are enough, which a kernel computes faster in single precision."""
     if isinstance(a, Tracer) and a.ndim == b.ndim == 2:
-        return a.trace.record("matmul", [a, b], "rough")
+        return a.recorder.record("matmul", [a, b], "rough")
     return a @ b
 
 

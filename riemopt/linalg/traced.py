@@ -143,7 +143,7 @@ def _reflected(a: Any, width: int) -> tuple:
         normal = np.where(rows == j, pivot + np.where(pivot < 0, -length, length), below)
         mirrors.append((normal, np.where(square == 0, 0, 2 / np.sum(normal * normal))))
         a = a - mirrors[-1][1] * normal * (normal.T @ a)
-    q = a.trace.lift(np.eye(len(a), width, dtype=a.dtype))
+    q = a.recorder.lift(np.eye(len(a), width, dtype=a.dtype))
     for normal, factor in reversed(mirrors):
         q = q - factor * normal * (normal.T @ q)
     return q, np.triu(a[:width])

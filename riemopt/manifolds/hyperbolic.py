@@ -133,7 +133,7 @@ class PoincareBall(_Hyperbolic):
 def _joined(time: Array, x: Array) -> Array:
     """x with another first coordinate."""
     if choose(x, "library", "products") == "products":
-        return np.where(x.trace.lift(np.arange(len(x), dtype=np.int32)) == 0, time, x)
+        return np.where(x.recorder.lift(np.arange(len(x), dtype=np.int32)) == 0, time, x)
     joined = x.copy()
     joined[:, 0] = time
     return joined

@@ -105,7 +105,7 @@ class Callbacks:
         m, like = self.problem.manifold, leaves(x)[0]
         callback = getattr(self.problem, name)
         if self._has_own_numpy and isinstance(like, Tracer):
-            callback = OwnView(like.trace)(callback)
+            callback = OwnView(like.recorder)(callback)
         answer = callback(*((x,) if name in self.programs.value_and_gradient else (x, v)), *rest)
         form = m._ambient_specs if name in ("egrad", "ehess") else m._tangent_specs
         form = ArraySpec((), "real") if name == "cost" else form
@@ -116,7 +116,7 @@ class Callbacks:
     def _checked(self, like: Array, spec: ArraySpec, given: Named) -> Array:
         name, answer, batched = given.name, given.value, self.problem.batched
         if isinstance(like, Tracer):
-            answer = like.trace.lift(answer)
+            answer = like.recorder.lift(answer)
         elif type(answer) is not type(like):
             kept = is_dense(answer) or (is_sparse(answer) and self.form.may_be_sparse)
             answer = to_device(answer if kept else np.asarray(answer), device_of(like))

@@ -43,5 +43,5 @@ def choose(a: Array, *offered: str) -> str:
     an iteration of matrix products, and "elimination" goes pivot by pivot. "symbolic" has
     no loop or branch, and so can be differentiated.
     """
-    backend = a.trace.backend if isinstance(a, Traced) else array_backend(device_of(a))
+    backend = a.recorder.backend if isinstance(a, Traced) else array_backend(device_of(a))
     return next(n for n in (backend.algorithms if backend else _OF_USERS_CODE) if n in offered)

@@ -113,14 +113,14 @@ def _matmul_reverse(i: int, g: Array, y: Array, a: Array, b: Array) -> Array:
 
 
 def _sparse_matmul_reverse(_: int, g: Array, y: Array, matrix: Array, x: Array) -> Array:
-    adjoint = g.trace.record("sparse_form", [matrix], "adjoint")
-    return g.trace.record("sparse_matmul", [adjoint, g], None, g.dtype)
+    adjoint = g.recorder.record("sparse_form", [matrix], "adjoint")
+    return g.recorder.record("sparse_matmul", [adjoint, g], None, g.dtype)
 
 
 def _slice_reverse(_: int, g: Array, y: Array, a: Array) -> Array:
     for axis, (span, length) in enumerate(zip(y.node.attr, a.shape)):
         if span.step != 1:
-            moved, rows = np.moveaxis(g, axis, 0), g.trace.lift(np.array(span))
+            moved, rows = np.moveaxis(g, axis, 0), g.recorder.lift(np.array(span))
             g = np.moveaxis(moved._call("add_at", moved, rows, length=length), 0, axis)
         elif len(span) < length:
             before, after = (

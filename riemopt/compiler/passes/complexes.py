@@ -124,7 +124,7 @@ def _fitted(value: Any, node: Node) -> Any:
         return Parts(*(a if a is None else _fitted(a, node) for a in value))
     if value.shape == node.shape:
         return value
-    return value.trace.record("broadcast", [with_rank(value, len(node.shape))], node.shape)
+    return value.recorder.record("broadcast", [with_rank(value, len(node.shape))], node.shape)
 
 
 def _imag(a: Parts) -> Any:

@@ -41,7 +41,7 @@ class Cotangent(NamedTuple):
         return value
 
     def joined(self, positions: Masks) -> Array:
-        return functools.reduce(operator.and_, map(self.value.trace.at, sorted(positions)))
+        return functools.reduce(operator.and_, map(self.value.recorder.at, sorted(positions)))
 
     def then(self, answer: Any) -> "Cotangent":
         """With the value that a rule has made of this one, and its mask if it gives one."""
@@ -59,7 +59,7 @@ class Cotangent(NamedTuple):
 
     def moved(self, value: Array, move: Callable[[Array], Array], is_zeroed: bool) -> "Cotangent":
         """Another value, with the guards that `move` makes of these."""
-        guards = (move(value.trace.at(i)).position for i in sorted(self.guards))
+        guards = (move(value.recorder.at(i)).position for i in sorted(self.guards))
         return Cotangent(value, guards=frozenset(guards), is_zeroed=is_zeroed)
 
 

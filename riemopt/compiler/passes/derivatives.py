@@ -30,7 +30,7 @@ def pull_back(
 
 def _pulled(outputs: Sequence[Array], cotangents: Sequence[Any], inputs: Sequence[Array]) -> list:
     """With None for an input that no derivative reaches."""
-    trace, leaves = inputs[0].trace, {a.position for a in inputs}
+    trace, leaves = inputs[0].recorder, {a.position for a in inputs}
     positions = range(min(leaves), max(a.position for a in outputs) + 1)
     active = set(leaves)
     for i in positions:
@@ -64,7 +64,7 @@ def push_forward(
 ) -> list[Array]:
     """Forward mode, as the reverse of the linear map that reverse mode is."""
     probes = [
-        a.trace.record("astype", [a], ("probe", len(a.trace.nodes), i))
+        a.recorder.record("astype", [a], ("probe", len(a.recorder.nodes), i))
         for i, a in enumerate(outputs)
     ]
     return pull_back(pull_back(outputs, probes, inputs), tangents, probes)

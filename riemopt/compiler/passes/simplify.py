@@ -78,7 +78,7 @@ def _unbroadcast(op: str, attr: Any, shape: Shape, dtype: Any, operands: list[Tr
     ]
     if all(a is b for a, b in zip(small, operands)):
         return None
-    return np.broadcast_to(small[0].trace.record(op, small, attr, dtype), shape)
+    return np.broadcast_to(small[0].recorder.record(op, small, attr, dtype), shape)
 
 
 def _is_literal(a: Tracer, value: int) -> bool:
@@ -118,24 +118,24 @@ def _linear(op: str, attr: Any, *operands: Tracer) -> Tracer | None:
     for i, a in enumerate(operands):
         if factored := _factored(a):
             rest = [*operands[:i], factored[0], *operands[i + 1 :]]
-            return factored[1](a.trace.record(op, rest, attr, operands[-1].dtype))
+            return factored[1](a.recorder.record(op, rest, attr, operands[-1].dtype))
     return None
 
 
 def _view(op: str, attr: Any, a: Tracer) -> Tracer | None:
     """Conjugation moves out of views too, where two of them can meet and cancel."""
     if a.node.op == "conjugate" and not a.is_bare:  # a number's would move back in
-        return a.trace.record(op, a.operands, attr).conj()
+        return a.recorder.record(op, a.operands, attr).conj()
     return _linear(op, attr, a)
 
 
 def _transpose(order: tuple, a: Any) -> Tracer | None:
     if order == tuple(range(a.ndim)):
         return a
-    if a.position in a.trace.hermitian:
+    if a.position in a.recorder.hermitian:
         return a.conj()
     if a.node.op == "transpose":
-        return a.trace.record("transpose", a.operands, tuple(a.node.attr[i] for i in order))
+        return a.recorder.record("transpose", a.operands, tuple(a.node.attr[i] for i in order))
     return _view("transpose", order, a)
 
 
@@ -168,7 +168,7 @@ def _sparse_form(form: str, a: Tracer) -> Tracer | None:
 
 
 def _multiply(_: None, a: Any, b: Tracer) -> Tracer | None:
-    if a.position in a.trace.lengths and b.position in a.trace.lengths:
+    if a.position in a.recorder.lengths and b.position in a.recorder.lengths:
         (p, first), (q, second) = _length_in(a), _length_in(b)
         if _is_same(p, q):
             return first(second(_squared(p)))
@@ -209,11 +209,11 @@ def _inner_of(product: Tracer) -> Tracer | None:
 
 
 def inner(u: Tracer, v: Tracer) -> Tracer:
-    return u.trace.record("inner", [u, v], None, real_dtype(u.dtype))
+    return u.recorder.record("inner", [u, v], None, real_dtype(u.dtype))
 
 
 def _inner(_: None, u: Any, v: Tracer) -> Tracer | None:
-    if not u.trace.quadratic:
+    if not u.recorder.quadratic:
         return None
     form = _quadratic(u, v)
     return _quadratic(v, u) if form is None else form
@@ -242,7 +242,7 @@ def _seen(a: Tracer) -> _Seen:
 
 def _quadratic(u: Any, v: Tracer, depth: int = 0) -> Tracer | None:
     """Re⟨u, v⟩ through a Hermitian part, if a term of v is a fixed matrix times u."""
-    trace, parts = u.trace, v.operands
+    trace, parts = u.recorder, v.operands
     if 2 * depth > _DEEPEST:
         return None
     if v.node.op in ("add", "subtract") and parts[0].shape == parts[1].shape:
@@ -270,16 +270,18 @@ def _hermitian_form(op: str, a: Any, x: Tracer) -> Tracer:
     s = (
         0.5 * (a + a.T.conj())
         if op == "matmul"
-        else a.trace.record("sparse_form", [a], "hermitian", x.dtype)
+        else a.recorder.record("sparse_form", [a], "hermitian", x.dtype)
     )
-    s = a.trace.record("astype", [s], "hermitian") if op == "matmul" else s  # keeps the 0.5 inside
-    a.trace.hermitian.add(s.position)
-    return inner(x, a.trace.record(op, [s, x], None, x.dtype))
+    s = (
+        a.recorder.record("astype", [s], "hermitian") if op == "matmul" else s
+    )  # keeps the 0.5 inside
+    a.recorder.hermitian.add(s.position)
+    return inner(x, a.recorder.record(op, [s, x], None, x.dtype))
 
 
 def _is_square(a: Any) -> bool:
     op, args = a.node.op, a.node.args
-    squares = [i in a.trace.squares for i in args]
+    squares = [i in a.recorder.squares for i in args]
     if op in ("inner", "multiply"):
         return args[0] == args[1] or any(squares)
     if op == "real" and a.operands[0].node.op == "multiply":
@@ -303,14 +305,14 @@ def _carriers(a: Any) -> tuple[int, ...]:
     if op in ("divide", "where"):
         return args[:1] if op == "divide" else args[1:]
     if op == "astype":  # data is squared in the precision that the code asks for
-        return args if a.trace.varies[a.position] else ()
+        return args if a.recorder.varies[a.position] else ()
     return args if op in (*_SCALINGS, *_VIEWS) else ()
 
 
 def _steps_to_length(a: Any) -> int:
     if not is_precise(a):
         return _DEEPEST
-    steps = [a.trace.lengths.get(i, _DEEPEST) + 1 for i in _carriers(a)]
+    steps = [a.recorder.lengths.get(i, _DEEPEST) + 1 for i in _carriers(a)]
     return 0 if is_length(a) else min(steps, default=_DEEPEST)
 
 
@@ -319,7 +321,7 @@ def _length_in(a: Any) -> tuple[Tracer, Callable[[Tracer], Tracer]]:
     if a.node.op not in _SCALINGS:
         return a, lambda b: b
     parts = a.operands
-    j = a.node.args.index(min(_carriers(a), key=lambda i: a.trace.lengths.get(i, _DEEPEST)))
+    j = a.node.args.index(min(_carriers(a), key=lambda i: a.recorder.lengths.get(i, _DEEPEST)))
     length, scale = _length_in(parts[j])
     return length, lambda b: elementwise(a.node.op, *parts[:j], scale(b), *parts[j + 1 :])
 
@@ -333,14 +335,14 @@ def _squared(a: Tracer) -> Tracer:
     if op == "hypot":
         return parts[0] * parts[0] + parts[1] * parts[1]
     kept = op == "where"
-    return a.trace.record(op, parts[:kept] + [p * p for p in parts[kept:]], a.node.attr, a.dtype)
+    return a.recorder.record(op, parts[:kept] + [p * p for p in parts[kept:]], a.node.attr, a.dtype)
 
 
 def _power(done: bool | None, a: Any, b: Tracer) -> Tracer | None:
     """An exponent in an array may be 2. One that is a number has been looked at."""
-    if done or a.position not in a.trace.lengths or b.is_bare or a.trace.varies[b.position]:
+    if done or a.position not in a.recorder.lengths or b.is_bare or a.recorder.varies[b.position]:
         return None
-    return np.where(b == 2, a * a, a.trace.record("power", [a, b], True))
+    return np.where(b == 2, a * a, a.recorder.record("power", [a, b], True))
 
 
 _RULES: dict[str, Callable[..., Tracer | None]] = {

@@ -27,7 +27,7 @@ def run_graph(graph: Graph, *arguments: Any) -> tuple[Array, ...]:
 def evaluate(graph: Graph, arguments: Sequence[Any]) -> tuple[Array, ...]:
     """Results that all members share keep a batch axis of length 1."""
     if isinstance(arguments[0], Tracer):
-        return replay(graph, arguments, arguments[0].trace)
+        return replay(graph, arguments, arguments[0].recorder)
     device, members = device_of(arguments[0]), len(arguments[0])
     budget = array_backend(device).value_bytes
     if members > 1 and members * graph.nbytes > budget[0]:
@@ -157,4 +157,4 @@ def replay(graph: Graph, arguments: Sequence[Any], trace: Trace) -> tuple[Tracer
 
 
 def _replay_entry(graphs: Sequence[Graph], *entries: Tracer) -> tuple:
-    return tuple(replay(graph, entries, entries[0].trace) for graph in graphs)
+    return tuple(replay(graph, entries, entries[0].recorder) for graph in graphs)

@@ -88,7 +88,7 @@ def trace_function(function: Callable[..., Tree], arguments: tuple) -> tuple[Gra
     skeleton = flatten(arguments, values)
     kinds = [a.node.op if a.node.op in ("number", "table") else "array" for a in values]
     signature = [(kind, a.shape, a.dtype) for kind, a in zip(kinds, values)]
-    return _trace(function, skeleton, signature, values[0].trace.backend)
+    return _trace(function, skeleton, signature, values[0].recorder.backend)
 
 
 def _trace(

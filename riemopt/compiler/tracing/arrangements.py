@@ -24,7 +24,7 @@ def rearranged(function: Callable[..., Any], *operands: Any) -> Any:
         raise NotImplementedError("an empty result")
     flat = [a.ravel() for a in arrays if a.size]
     entries: Any = np.concatenate(flat) if len(flat) > 1 else flat[0]
-    return take(entries, entries.trace.lift(places.ravel())).reshape(places.shape).copy()
+    return take(entries, entries.recorder.lift(places.ravel())).reshape(places.shape).copy()
 
 
 def _of_first(function: Callable[..., Any], a: Tracer, *args: Any, **options: Any) -> Tracer:
@@ -97,7 +97,7 @@ def _split(function: Callable[..., Any], ary: Any, sections: Any, axis: int = 0)
 
 @implements("meshgrid")
 def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple:
-    trace = lifted(xi)[0].trace
+    trace = lifted(xi)[0].recorder
     shapes = np.meshgrid(*(np.empty(np.size(a)) for a in xi), sparse=True, indexing=indexing)  # type: ignore[call-overload]
     lines = [trace.lift(a).reshape(like.shape) for a, like in zip(xi, shapes)]
     return tuple(a.copy() for a in (lines if sparse else _broadcast_arrays(*lines)))
@@ -105,7 +105,7 @@ def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str =
 
 @implements("broadcast_arrays")
 def _broadcast_arrays(*args: Any) -> tuple:
-    trace, shape = lifted(args)[0].trace, np.broadcast_shapes(*map(np.shape, args))
+    trace, shape = lifted(args)[0].recorder, np.broadcast_shapes(*map(np.shape, args))
     return tuple(np.broadcast_to(trace.lift(a), shape) for a in args)
 
 

@@ -12,7 +12,7 @@ from .tracer import FUNCTIONS, Tracer, cast, reshaped
 
 @implements("setitem")
 def _setitem(a: Tracer, key: Any, given: Any) -> None:
-    keys, value = list(key) if isinstance(key, tuple) else [key], a.trace.lift(given)
+    keys, value = list(key) if isinstance(key, tuple) else [key], a.recorder.lift(given)
     if value.dtype.kind == "c" != a.dtype.kind:
         raise NotImplementedError("complex values for a real array")
     value = cast(value, a.dtype)
@@ -62,8 +62,10 @@ def _fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
     if not isinstance(a, Tracer):
         raise NotImplementedError("a real array")
     if a.ndim == 2 and not (np.ndim(val) or wrap):
-        return a.become(np.where(np.eye(*a.shape) > 0, cast(a.trace.lift(val), a.dtype), a))
-    return a.become(rearranged(filled, a, cast(a.trace.lift(val), a.dtype)))
+        return a.become(
+            np.where(np.eye(a.shape[0], a.shape[1]) > 0, cast(a.recorder.lift(val), a.dtype), a)
+        )
+    return a.become(rearranged(filled, a, cast(a.recorder.lift(val), a.dtype)))
 
 
 @implements("ufunc.at")
@@ -72,11 +74,11 @@ def _at(ufunc: np.ufunc, a: Any, indices: Any, b: Any) -> None:
         raise NotImplementedError(f"{ufunc.__name__} on this array")
     places: Any = np.arange(a.size).reshape(a.shape)
     if isinstance(indices, Tracer):  # as floats, which are NaN for an index out of range
-        places = a.trace.lift(1.0 * places)[indices]
+        places = a.recorder.lift(1.0 * places)[indices]
         b, places = b + 0 * cast(places, a.dtype), np.nan_to_num(places).astype(np.int64)
     else:
-        places = a.trace.lift(places[indices])
-    terms = np.broadcast_to(cast(a.trace.lift(b), a.dtype), places.shape)
+        places = a.recorder.lift(places[indices])
+    terms = np.broadcast_to(cast(a.recorder.lift(b), a.dtype), places.shape)
     a.become(ufunc(a, add_at(terms.ravel(), places.ravel(), length=a.size).reshape(a.shape)))
 
 

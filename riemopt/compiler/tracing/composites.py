@@ -129,7 +129,7 @@ def _along(a: Array, axis: int, key: Any) -> Array:
 
 @implements("take")
 def _take(a: Any, indices: Any, axis: int | None = None) -> Array:
-    a = a if isinstance(a, Tracer) else indices.trace.lift(a)
+    a = a if isinstance(a, Tracer) else indices.recorder.lift(a)
     if np.ndim(indices) and not isinstance(indices, Tracer):
         indices = np.asarray(to_host(indices))
     if getattr(indices, "dtype", None) == np.dtype(bool):  # 0 and 1 here, and no mask

@@ -73,7 +73,7 @@ def while_loop(
         graph = scope.run(trace_function, _traced_pass, (state, going, body, fixed, external))[0]
         graph = (
             _timed(graph)
-            if timed and live.trace.backend and live.trace.backend.hears_halts
+            if timed and live.recorder.backend and live.recorder.backend.hears_halts
             else graph
         )
         return _record("loop", live, (graph,), state, (fixed, external))
@@ -170,7 +170,7 @@ def for_each_entry(function: Callable[..., Tree], *stacks: Tree) -> Tree:
     arrays, count = leaves(stacks), count_of(stacks)
     stacked = tuple(a.node.op != "broadcast" or len(a.operands[0]) > 1 for a in arrays)
     args = tuple((a if is_stack else a[0]).position for a, is_stack in zip(arrays, stacked))
-    trace, ends = arrays[0].trace, enumerate(graph.nodes[i] for i in graph.outputs)
+    trace, ends = arrays[0].recorder, enumerate(graph.nodes[i] for i in graph.outputs)
     block = trace.add("each", args, (graph, count, stacked), (), np.dtype(bool)).position
     return unflatten(
         skeleton, (trace.add("result", (block,), i, (count, *a.shape), a.dtype) for i, a in ends)
@@ -194,7 +194,7 @@ def scatter(table: Any, index: Array, value: Array, condition: Array) -> None:
     """`table[index] = value` for the members where the condition holds."""
     if isinstance(table, Tracer):
         args = tuple(a.position for a in (table, index, value, condition))
-        table.trace.add("scatter", args, None, (), table.dtype)
+        table.recorder.add("scatter", args, None, (), table.dtype)
     elif len(table.entries) > 1:
         # The last entry takes the other members' writes, which spares a GPU from counting them.
         table.entries[np.where(condition, index, len(table.entries) - 1)] = value
@@ -203,7 +203,7 @@ def scatter(table: Any, index: Array, value: Array, condition: Array) -> None:
 def constant_like(like: Array, make: Callable[..., np.ndarray], *args: Any) -> Array:
     """`make(*args)` as a value that all members share, on the device of `like`."""
     if isinstance(like, Tracer):
-        return like.trace.lift(make(*args))
+        return like.recorder.lift(make(*args))
     return _constant(device_of(like), make, args)
 
 
@@ -247,7 +247,7 @@ def _record(op: str, condition: Tracer, attr: tuple, state: Tree, others: tuple)
         node = graph.nodes[position]
         if (node.shape, node.dtype) != (a.shape, a.dtype):
             raise TypeError(f"a {op} turns {a.dtype}{a.shape} into {node.dtype}{node.shape}")
-    trace = condition.trace
+    trace = condition.recorder
     if trace.symbolic:
         trace.refuse("it calls a function that loops until its answer is accurate")
     args = tuple(trace.lift(a).position for a in (condition, *values))

@@ -15,14 +15,14 @@ from .tracer import FUNCTIONS, Tracer, cast, elementwise, reshaped
 @primitive(lambda a, index: [(index.shape + a.shape[1:], a.dtype)])
 def take(a: Array, index: Array) -> Array:
     """`a[index]` for each member, with a row of indices that are in range."""
-    return a.trace.record("take", [a, index]) if isinstance(a, Tracer) else take_rows(a, index)
+    return a.recorder.record("take", [a, index]) if isinstance(a, Tracer) else take_rows(a, index)
 
 
 @primitive(lambda values, index, length: [((length, *values.shape[1:]), values.dtype)])
 def add_at(values: Array, index: Array, length: int) -> Array:
     """Zeros with `length` rows, to which row i of the values is added at row `index[i]`."""
     if isinstance(values, Tracer):
-        return values.trace.record("add_at", [values, index], length)
+        return values.recorder.record("add_at", [values, index], length)
     return add_rows(values, index, length)
 
 
@@ -64,9 +64,9 @@ def _getitem(a: Tracer, key: Any) -> Tracer:
         return _gathered(a, keys)
     shape, spans = spans_of(a.shape, key)
     if 0 in shape:
-        a.trace.refuse("it takes an empty slice")
+        a.recorder.refuse("it takes an empty slice")
     whole = spans == tuple(map(range, a.shape))
-    return reshaped(a if whole else a.trace.record("slice", [a], spans), shape).view_of(a, key)
+    return reshaped(a if whole else a.recorder.record("slice", [a], spans), shape).view_of(a, key)
 
 
 def _gathered(a: Array, given: list[Any]) -> Array:
@@ -74,7 +74,7 @@ def _gathered(a: Array, given: list[Any]) -> Array:
     keys: list[Any] = []
     for key in given:
         if isinstance(key, Tracer) and key.dtype.kind not in "iu":
-            a.trace.refuse(
+            a.recorder.refuse(
                 "it indexes with a mask that it computes or is passed; `where` is traced"
             )
         known = key if is_basic(key) or isinstance(key, Tracer) else np.asarray(to_host(key))
@@ -93,9 +93,9 @@ def _gathered(a: Array, given: list[Any]) -> Array:
     )
     sides, rest = a.shape[: len(axes)], a.shape[len(axes) :]
     flat, inside = _flat_index([keys[i] for i in axes], sides)
-    index = a.trace.lift(flat)
+    index = a.recorder.lift(flat)
     if not index.size or (inside is not True and a.dtype.kind not in "fc"):
-        a.trace.refuse("it takes no entries, or takes integers at indices that it is passed")
+        a.recorder.refuse("it takes no entries, or takes integers at indices that it is passed")
     rows = take(reshaped(a, (math.prod(sides), *rest)), reshaped(index, (index.size,)))
     if inside is not True:
         one = real_dtype(a.dtype).type(1)

@@ -82,7 +82,7 @@ for _name in UFUNCS:
 
 @implements("copy", "positive")
 def _copy(a: Tracer) -> Tracer:
-    return Tracer(a.trace, a.position, a.shape, a.dtype)
+    return Tracer(a.recorder, a.position, a.shape, a.dtype)
 
 
 @implements("astype")
@@ -112,7 +112,7 @@ def _conjugate(a: Tracer) -> Tracer:
 
 def _part(name: str, a: Tracer) -> Tracer:
     if a.dtype.kind == "c":
-        return a.trace.record(name, [a], None, real_dtype(a.dtype)).view_of(a)
+        return a.recorder.record(name, [a], None, real_dtype(a.dtype)).view_of(a)
     return a if name == "real" else _full_like(a, 0)
 
 
@@ -145,7 +145,7 @@ def _clip(
 @implements("full_like")
 def _full_like(a: Tracer, fill_value: Any, dtype: Any = None, shape: Any = None) -> Tracer:
     value = np.array(fill_value, a.dtype if dtype is None else dtype)
-    return _copy(_broadcast_to(a.trace.lift(value), a.shape if shape is None else shape))
+    return _copy(_broadcast_to(a.recorder.lift(value), a.shape if shape is None else shape))
 
 
 FUNCTIONS.update(
@@ -179,7 +179,7 @@ def _reshape(a: Tracer, shape: Any, order: str = "C") -> Tracer:
 @implements("transpose")
 def _transpose(a: Tracer, axes: Any = None) -> Tracer:
     order = tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
-    return (a.trace.record("transpose", [a], order) if a.ndim > 1 else a).view_of(a)
+    return (a.recorder.record("transpose", [a], order) if a.ndim > 1 else a).view_of(a)
 
 
 @implements("swapaxes")
@@ -193,14 +193,16 @@ def _swapaxes(a: Tracer, axis1: int, axis2: int) -> Tracer:
 def _broadcast_to(a: Tracer, shape: Any) -> Tracer:
     shape = np.broadcast_to(np.broadcast_to(False, a.shape), shape).shape
     wide = with_rank(a, len(shape))
-    return (wide if wide.shape == shape else a.trace.record("broadcast", [wide], shape)).view_of(a)
+    return (wide if wide.shape == shape else a.recorder.record("broadcast", [wide], shape)).view_of(
+        a
+    )
 
 
 @implements("concatenate")
 def _concatenate(arrays: Sequence[Any], axis: Any = 0) -> Tracer:
     parts = lifted(list(arrays))
     parts, axis = ([a.ravel() for a in parts], 0) if axis is None else (parts, axis)
-    return parts[0].trace.record("concatenate", parts, normalize_axis_index(axis, parts[0].ndim))
+    return parts[0].recorder.record("concatenate", parts, normalize_axis_index(axis, parts[0].ndim))
 
 
 @implements("stack")
@@ -225,7 +227,7 @@ FUNCTIONS.update(
 
 def _reduce(op: str, a: Tracer, axis: Any, keepdims: bool) -> Tracer:
     axes = tuple(range(a.ndim) if axis is None else sorted(normalize_axis_tuple(axis, a.ndim)))
-    result = a.trace.record(op, [a], axes) if axes else _copy(a)
+    result = a.recorder.record(op, [a], axes) if axes else _copy(a)
     kept = tuple(1 if i in axes else n for i, n in enumerate(a.shape))
     return reshaped(result, kept) if keepdims else result
 
@@ -293,7 +295,7 @@ class SparseTracer:
     __array_ufunc__ = None
 
     def __init__(self, matrix: Tracer) -> None:
-        self._matrix, self._trace = matrix, matrix.trace
+        self._matrix, self._trace = matrix, matrix.recorder
         self.shape, self.dtype = matrix.shape, matrix.dtype
 
     @classmethod
@@ -338,17 +340,17 @@ class SparseTracer:
 @implements("matmul", "linalg.matmul")
 def _matmul(first: Any, second: Any) -> Tracer:
     if type(first) is not Tracer and is_sparse(first):
-        return SparseTracer.of(first, second.trace) @ second
+        return SparseTracer.of(first, second.recorder) @ second
     if type(second) is not Tracer and is_sparse(second):
-        return first @ SparseTracer.of(second, first.trace)
+        return first @ SparseTracer.of(second, first.recorder)
     a, b = lifted((first, second))
     if len(a.shape) == len(b.shape) == 2:
-        return a.trace.record("matmul", [a, b])
+        return a.recorder.record("matmul", [a, b])
     if not (a.ndim and b.ndim):
         raise ValueError("matmul: an operand is a scalar")
     rank = max(a.ndim, b.ndim, 2)
     right = reshaped(b, (*b.shape, 1)) if b.ndim == 1 else b
-    product = a.trace.record("matmul", [with_rank(a, rank), with_rank(right, rank)])
+    product = a.recorder.record("matmul", [with_rank(a, rank), with_rank(right, rank)])
     *stack, rows, columns = product.shape
     return reshaped(product, (*stack, *[rows] * (a.ndim > 1), *[columns] * (b.ndim > 1)))
 
@@ -375,7 +377,7 @@ def _diag(v: Tracer, k: int = 0) -> Tracer:
 
 def _on_diagonal(a: Tracer, shape: Shape) -> Tracer:
     """`a`, broadcast to this shape, with zeros off the diagonal."""
-    return masked(a.trace.add("eye", (), None, shape, np.dtype(bool)), a)
+    return masked(a.recorder.add("eye", (), None, shape, np.dtype(bool)), a)
 
 
 def masked(mask: Any, a: Any) -> Tracer:

@@ -96,9 +96,9 @@ class Primitive:
 
     def __call__(self, *operands: Array, **settings: Any) -> Any:
         first = operands[0]
-        if not (isinstance(first, Tracer) and first.trace.symbolic):
+        if not (isinstance(first, Tracer) and first.recorder.symbolic):
             return self.function(*operands, **settings)
-        operands = tuple(map(first.trace.lift, operands))
+        operands = tuple(map(first.recorder.lift, operands))
         call = Call(self, tuple(settings.items()), _present_place())
         results = _recorded("call", call, operands, self._results(*operands, **settings))
         return results if len(results) > 1 else results[0]
@@ -115,7 +115,7 @@ def like_first(a: Tracer, *_: object, **__: object) -> list[ResultSpec]:
 
 
 def _recorded(op: str, attr: Any, operands: Sequence[Tracer], specs: Sequence[ResultSpec]) -> tuple:
-    trace = operands[0].trace
+    trace = operands[0].recorder
     step = trace.add(op, tuple(a.position for a in operands), attr, (), operands[0].dtype).position
     return tuple(trace.add("result", (step,), i, *spec) for i, spec in enumerate(specs))
 

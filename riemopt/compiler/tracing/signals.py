@@ -104,7 +104,7 @@ def _correlate(a: Any, v: Any, mode: str = "valid") -> Array:
 
 @implements("interp")
 def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Array:
-    trace = lifted((x, xp, fp))[0].trace
+    trace = lifted((x, xp, fp))[0].recorder
     x, xp, fp = (cast(a, np.result_type(a.dtype, float)) for a in map(trace.lift, (x, xp, fp)))
     place = np.clip(np.searchsorted(xp, x.ravel(), "right") - 1, 0, len(xp) - 2)
     (x0, x1), (f0, f1) = ([take(a, place + i).reshape(x.shape) for i in (0, 1)] for a in (xp, fp))

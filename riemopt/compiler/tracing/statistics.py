@@ -109,8 +109,12 @@ def _order(a: Array) -> Array:
     if not isinstance(a, Tracer):
         return np.argsort(a, -1, kind="stable")
     if (n := a.shape[-1]) > _LONGEST_RANKED:
-        a.trace.refuse(f"it sorts over {_LONGEST_RANKED} numbers")
-    places, own, other = a.trace.lift(np.arange(n, dtype=np.int32)), a[..., None], a[..., None, :]
+        a.recorder.refuse(f"it sorts over {_LONGEST_RANKED} numbers")
+    places, own, other = (
+        a.recorder.lift(np.arange(n, dtype=np.int32)),
+        a[..., None],
+        a[..., None, :],
+    )
     is_less = (other < own) | ((own != own) & (other == other))
     is_tied = (other == own) | ((own != own) & (other != other))
     is_before = is_less | (is_tied & (places < places[:, None]))

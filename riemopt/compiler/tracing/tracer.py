@@ -104,7 +104,7 @@ class Trace:
     def lift(self, value: Any, is_shared: bool = False) -> "Tracer":
         """A tracer for any operand, taken as an array."""
         if isinstance(value, Tracer):
-            if value.trace is not self:
+            if value.recorder is not self:
                 self.refuse("it keeps an array from an earlier call")
             return value
         if isinstance(value, (*_NUMBERS, list, tuple, DottingArray)):
@@ -143,7 +143,7 @@ def _advice(value: Any) -> str:
 def trace_of(operands: Sequence[Any]) -> Trace:
     for a in operands:
         if type(a) is Tracer:
-            return a.trace
+            return a.recorder
     raise TypeError("no operand is a tracer")
 
 
@@ -192,11 +192,11 @@ def is_precise(a: Array) -> bool:
 
 
 def cast(a: "Tracer", dtype: np.dtype) -> "Tracer":
-    return a if a.dtype == dtype else a.trace.record("astype", [a], None, dtype)
+    return a if a.dtype == dtype else a.recorder.record("astype", [a], None, dtype)
 
 
 def reshaped(a: "Tracer", shape: Shape) -> "Tracer":
-    return a if a.shape == shape else a.trace.record("reshape", [a], shape)
+    return a if a.shape == shape else a.recorder.record("reshape", [a], shape)
 
 
 def with_rank(a: "Tracer", rank: int) -> "Tracer":
@@ -214,7 +214,9 @@ def _in_place(name: str) -> Callable[..., Any]:
         result = FUNCTIONS[name](self, other)
         if self.shape:  # without a shape it is a NumPy scalar, and the operator only rebinds a name
             if result.shape != self.shape or not np.can_cast(result.dtype, self.dtype, "same_kind"):
-                self.trace.refuse("it updates an array in place with one of another shape or kind")
+                self.recorder.refuse(
+                    "it updates an array in place with one of another shape or kind"
+                )
             self.become(cast(result, self.dtype))
             return self
         return result
@@ -223,19 +225,28 @@ def _in_place(name: str) -> Callable[..., Any]:
 
 
 def _refused(reason: str) -> Callable[..., Any]:
-    return lambda self, *args, **options: self.trace.refuse(reason)
+    return lambda self, *args, **options: self.recorder.refuse(reason)
 
 
 class Tracer(Traced):
     """Takes the place of one member's array. Has a shape and a dtype, but no values."""
 
-    __slots__ = ("__weakref__", "base", "dtype", "owns_data", "position", "shape", "trace", "views")
+    __slots__ = (
+        "__weakref__",
+        "base",
+        "dtype",
+        "owns_data",
+        "position",
+        "recorder",
+        "shape",
+        "views",
+    )
     __array_priority__ = 1000.0
 
-    trace: Trace
+    recorder: Trace
 
     def __init__(self, trace: Trace, position: int, shape: Shape, dtype: np.dtype) -> None:
-        self.trace, self.position, self.shape, self.dtype = trace, position, shape, dtype
+        self.recorder, self.position, self.shape, self.dtype = trace, position, shape, dtype
         self.owns_data = True
         self.base: tuple[Tracer, Any] | None = None
         """The array that it is a view of, and the index that gives it if one does."""
@@ -261,7 +272,7 @@ class Tracer(Traced):
     def become(self, value: Any) -> None:
         """Write these values to the array, and so to those that share its memory."""
         if not self.owns_data:
-            self.trace.refuse("it writes to an argument, or through a view that no index made")
+            self.recorder.refuse("it writes to an argument, or through a view that no index made")
         if self.base:
             self.base[0][self.base[1]] = value
         else:
@@ -271,19 +282,19 @@ class Tracer(Traced):
         old, self.position = self.position, position
         for view in [view() for view in self.views]:
             if view is not None:
-                view._move_to(self.trace.with_replaced(view.position, old, position))
+                view._move_to(self.recorder.with_replaced(view.position, old, position))
 
     @property
     def node(self) -> Node:
-        return self.trace.nodes[self.position]
+        return self.recorder.nodes[self.position]
 
     @property
     def operands(self) -> list["Tracer"]:
-        return [self.trace.at(i) for i in self.node.args]
+        return [self.recorder.at(i) for i in self.node.args]
 
     @property
     def is_bare(self) -> bool:
-        return self.trace.is_bare(self.position)
+        return self.recorder.is_bare(self.position)
 
     @property
     def ndim(self) -> int:
@@ -303,11 +314,11 @@ class Tracer(Traced):
 
     def _call(self, name: str, *args: Any, **options: Any) -> Any:
         if name not in FUNCTIONS:
-            self.trace.refuse(f"it calls {name}, which is not a traced operation")
+            self.recorder.refuse(f"it calls {name}, which is not a traced operation")
         try:
             return FUNCTIONS[name](*args, **options)
         except (TypeError, NotImplementedError) as error:  # the real function may accept this call
-            self.trace.refuse(f"it calls {name} in a way that is not traced ({error})")
+            self.recorder.refuse(f"it calls {name} in a way that is not traced ({error})")
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         name = ufunc.__name__
@@ -330,7 +341,7 @@ class Tracer(Traced):
         if name in _METHODS:
             return functools.partial(self._call, name, self)
         if not name.startswith("_") and hasattr(np.ndarray, name):
-            self.trace.refuse(f"it uses .{name}, which is not a traced operation")
+            self.recorder.refuse(f"it uses .{name}, which is not a traced operation")
         raise AttributeError(name)
 
     def reshape(self, *shape: Any, order: str = "C") -> "Tracer":
@@ -353,8 +364,8 @@ class Tracer(Traced):
         if caller.f_globals.get("__name__", "").startswith("scipy.sparse."):
             if caller.f_code.co_name.endswith("mul_dispatch"):
                 return np.array(None)  # for this, SciPy leaves the product to `__rmatmul__`
-            self.trace.refuse(SPARSE_REFUSAL)
-        self.trace.refuse("it converts to a real array")
+            self.recorder.refuse(SPARSE_REFUSAL)
+        self.recorder.refuse("it converts to a real array")
 
     def flatten(self, order: str = "C") -> "Tracer":
         return self.ravel(order).copy()

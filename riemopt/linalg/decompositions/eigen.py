@@ -58,8 +58,8 @@ def eigh_of_lower(a: Array) -> tuple[Array, Array]:
 @jit
 def _decomposed(h: Array, with_vectors: bool) -> tuple:
     if choose(h, "library", "elimination") == "elimination":
-        if len(h) > (most := h.trace.backend.most_eigenvalues[is_in_solve()]):
-            h.trace.refuse(f"it needs the eigenvalues of a matrix of over {most} rows")
+        if len(h) > (most := h.recorder.backend.most_eigenvalues[is_in_solve()]):
+            h.recorder.refuse(f"it needs the eigenvalues of a matrix of over {most} rows")
         return jacobi.jacobi(h)[: 1 + with_vectors]
     if is_single(h) or h.shape[-1] > _LARGEST_REFINED or prefers_library(h, math.inf):
         return _by_library(None, h, with_vectors)
@@ -119,7 +119,7 @@ def divided_differences(values: Array, weights: Array, sign: int = 1) -> Array:
 
     At a tie it is the limit, which parting the values in any direction shows.
     """
-    way = values.trace.lift(np.arange(1, len(values) + 1, dtype=values.dtype))
+    way = values.recorder.lift(np.arange(1, len(values) + 1, dtype=values.dtype))
     (rates,) = push_forward([weights], [values], [way])
     gaps, rises, parted, limits = (a[:, None] - sign * a for a in (values, weights, way, rates))
     tied = abs(gaps) <= epsilon(values) ** 0.5 * (abs(values)[:, None] + abs(values))

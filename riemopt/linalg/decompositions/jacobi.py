@@ -91,7 +91,7 @@ def _in_rounds(unit: Tracer) -> tuple[Array, Array]:
     (_, _, vectors), _ = while_loop(_is_far, _all_rounds, (start, np.zeros_like(start[0][0])))
     vectors = vectors @ (1.5 * eye_like(h) - 0.5 * gram(vectors))  # rotations gather rounding
     values = column_dots(vectors, h @ vectors)[0]
-    places = values.trace.lift(np.arange(n, dtype=np.int32))
+    places = values.recorder.lift(np.arange(n, dtype=np.int32))
     is_before = (values < values[:, None]) | (
         (values == values[:, None]) & (places < places[:, None])
     )
@@ -101,7 +101,7 @@ def _in_rounds(unit: Tracer) -> tuple[Array, Array]:
 
 
 def _entries(h: Array, rows: Array, columns: Array) -> Array:
-    return take(h.reshape(-1), h.trace.lift(rows * len(h) + columns))
+    return take(h.reshape(-1), h.recorder.lift(rows * len(h) + columns))
 
 
 def _hollow(h: Array) -> Array:
@@ -123,7 +123,7 @@ def _round(state: tuple, number: Tracer) -> tuple:
     last row instead, or sits out."""
     values, rest, vectors = state
     n, count = len(values), len(values) - 1 + len(values) % 2
-    own = number.trace.lift(np.arange(n, dtype=np.int32))
+    own = number.recorder.lift(np.arange(n, dtype=np.int32))
     other = number - own + np.where(number < own, np.int32(count), 0)
     if count < n:
         alone = np.where(other == own, own, 0)[:count].sum().astype(np.int32)

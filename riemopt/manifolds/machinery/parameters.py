@@ -44,7 +44,7 @@ class FixedMatrix:
     def like(self, a: Array) -> Array:
         """On the device and in the dtype of `a`."""
         if isinstance(a, Tracer):
-            return a.trace.lift(self._entries.astype(a.dtype, copy=False))
+            return a.recorder.lift(self._entries.astype(a.dtype, copy=False))
         if (key := (device_of(a), a.dtype)) not in self._copies:
             self._copies[key] = to_device(self._entries.astype(a.dtype, copy=False)[None], key[0])
         return self._copies[key]

@@ -28,7 +28,7 @@ def call(manifold: Any, formula: str, forms: tuple, trees: tuple) -> Tree:
 
     if formula in ("_norm", "_dist"):
         square = each(squared_dist if formula == "_dist" else lambda x, v: manifold._inner(x, v, v))
-        return square.trace.record("sqrt", [square], NORM)
+        return square.recorder.record("sqrt", [square], NORM)
     if formula in manifold._smooth:
         return each(getattr(manifold, formula))
     exact = each(lambda *own: _whole(manifold, formula, forms, own))
