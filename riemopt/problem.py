@@ -37,7 +37,7 @@ class Problem:
         manifold: where x lives.
         cost: returns one real number.
         egrad: `egrad(x, *data, *shared)`, the Euclidean gradient, shaped like x. Without it or
-            `grad`, it is derived from `cost`.
+            `grad`, it is derived from `cost`, or else taken from differences of its values.
         ehess: `ehess(x, v, *data, *shared)`, the Euclidean Hessian applied to v. Without it or
             `hess`, it is derived from the gradient, or else taken from differences of gradients.
         data: arrays with one entry for each member along axis 0. Callbacks get one entry of each.

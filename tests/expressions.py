@@ -1,6 +1,7 @@
 """Random costs, built from the operations that the manual lists."""
 
 import numpy as np
+import scipy.special
 
 from .cases import gaussian
 
@@ -16,6 +17,13 @@ def _shifted(a):
 
 def _indices(n):
     return np.array([n - 1, 0, -1, n // 2])
+
+
+def _overwritten(a, b):
+    a = a + 0 * b[0, 0]
+    a[::2, -1] = b[-1, 0]
+    a[0] *= a[-1, 0]
+    return a
 
 
 # Each takes two matrices of any shapes, and gives a matrix.
@@ -41,6 +49,10 @@ ANY_FIELD = [
     lambda a, b: np.linalg.inv(_shifted(a)) * np.linalg.slogdet(_shifted(b))[1],
     lambda a, b: a * np.linalg.det(_shifted(b)) / 2 ** b.shape[1],
     lambda a, b: a.imag - np.var(a.real, axis=0) + np.tensordot(b, b.conj()) / b.size,
+    lambda a, b: np.cumsum(a, 0) / len(a) + np.tile(b[0], a.shape[1])[: a.shape[1]],
+    lambda a, b: np.block([[np.pad(a, ((1, 0), (0, 0)), "edge"), np.resize(b, (len(a) + 1, 2))]]),
+    lambda a, b: np.fft.fft(a, norm="ortho").real + np.convolve(a[0], b[0])[: a.shape[1]] / b.size,
+    _overwritten,
 ]
 REAL = [
     lambda a, b: np.tanh(a) + np.sin(a) * np.cos(b[0, 0]) + np.arctan(a) + np.arcsinh(a),
@@ -52,6 +64,7 @@ REAL = [
     lambda a, b: np.hypot(a, b[-1, 0]) + np.arctan2(a, 2 + np.sin(b[0, 0])) + np.floor(a / 99),
     lambda a, b: np.maximum(a, 0.3) * np.clip(a, -0.4, 0.7) + a.max(0) - np.min(b),
     lambda a, b: (1 + a * a) ** np.sin(b[0, 0]) + np.where(a > 0.1, np.sqrt(a) * np.log(a), 0.0),
+    lambda a, b: np.sort(a, 0) + np.median(b) * scipy.special.erf(a),
 ]
 
 
@@ -64,7 +77,8 @@ def random_steps(rng, field):
         values = [a, x]
         for rule, other in steps:
             values.append(rule(values[-1], values[other]))
-        return np.mean(np.cos(values[-1].real + 0.5 * values[-1].imag)) + values[-2][0, 0].real
+        angles = np.arcsinh(values[-1].real + 0.5 * values[-1].imag)  # large ones lose their digits
+        return np.mean(np.cos(angles)) + values[-2][0, 0].real
 
     return cost
 

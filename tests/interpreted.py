@@ -29,11 +29,17 @@ def tensor(data, dtype, shape=()):
     )
 
 
+def splat(kind, scalar):
+    """The interpreter's own turns the result of comparing floats back into floats."""
+    return type(scalar)(np.full(kind.shape, scalar.data.flat[0]), scalar.dtype.scalar)
+
+
 def interpreted(source):
     import triton
     import triton.language as tl
-    from triton.runtime.interpreter import _get_np_dtype
+    from triton.runtime.interpreter import _get_np_dtype, interpreter_builder
 
+    interpreter_builder.create_splat = splat
     function = build_process.define(source.text)
     function.__globals__["libdevice"] = Libdevice()
     kernel = triton.jit(function)

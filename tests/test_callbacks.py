@@ -32,7 +32,7 @@ def branches(t):
 
 def hides_a_conversion(t):
     try:
-        return t * int(4 * t[0, 0])
+        return t * int(t[0, 0] - 9)
     except:  # noqa: E722
         return t
 

@@ -94,6 +94,8 @@ def _astype(a: Tracer, dtype: Any, copy: bool = True) -> Tracer:
 @implements("power")
 def _power(a: Any, exponent: Any) -> Tracer:
     """Small whole powers are products, and so belong to the graph rather than its arguments."""
+    if type(exponent) is int and exponent in (2, 3, 4) and a.dtype.kind in "iu":
+        return functools.reduce(operator.mul, [a] * exponent)  # which wraps as the power does
     if isinstance(exponent, _REAL_NUMBERS) and is_precise(a):
         a = cast(a, np.result_type(a.dtype, exponent)) if isinstance(exponent, np.generic) else a
         if exponent == 1:
