@@ -10,7 +10,7 @@ from .diagnostics.manifold_laws import check_manifold
 from .driver import minimize
 from .driver.watch import Progress
 from .manifolds import *
-from .objective.derivation import TracingWarning
+from .objective.programs import TracingWarning
 from .plotting import plot_convergence
 from .problem import Problem
 from .result import Interrupted, Result, Status

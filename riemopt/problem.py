@@ -115,34 +115,54 @@ class Problem:
 
     @classmethod
     def from_torch(
-        cls, manifold: Manifold, cost: Callback, data: Sequence[Array] = (), *, start: Any = None
+        cls,
+        manifold: Manifold,
+        cost: Callback,
+        data: Sequence[Array] = (),
+        *,
+        shared: Sequence[Any] = (),
+        start: Any = None,
     ) -> "Problem":
-        """A problem whose `cost(x, *data)`, of one member, is written in PyTorch.
+        """A problem whose `cost(x, *data, *shared)`, of one member, is written in PyTorch.
 
-        `torch.func` differentiates and batches it. `data` and `start` may be tensors.
+        `torch.func` differentiates and batches it. `data`, `shared` and `start` may be tensors.
         """
-        return cls._bridged(TorchBridge(manifold, cost), data, start)
+        return cls._bridged(TorchBridge(manifold, cost, len(shared)), data, shared, start)
 
     @classmethod
     def from_jax(
-        cls, manifold: Manifold, cost: Callback, data: Sequence[Array] = (), *, start: Any = None
+        cls,
+        manifold: Manifold,
+        cost: Callback,
+        data: Sequence[Array] = (),
+        *,
+        shared: Sequence[Any] = (),
+        start: Any = None,
     ) -> "Problem":
-        """A problem whose `cost(x, *data)`, of one member, is written in JAX.
+        """A problem whose `cost(x, *data, *shared)`, of one member, is written in JAX.
 
-        JAX differentiates, batches and compiles it. `data` and `start` may be JAX arrays. Values
-        that the cost closes over are read anew for each solve.
+        JAX differentiates, batches and compiles it. `data`, `shared` and `start` may be JAX arrays.
+        Values that the cost closes over are read anew for each solve.
         """
-        return cls._bridged(JaxBridge(manifold, cost), data, start)
+        return cls._bridged(JaxBridge(manifold, cost, len(shared)), data, shared, start)
 
     @classmethod
-    def _bridged(cls, bridge: Bridge, data: Any, start: Any) -> "Problem":
+    def _bridged(cls, bridge: Bridge, data: Any, shared: Any, start: Any) -> "Problem":
         derivatives: dict[str, Any] = {"egrad": bridge.egrad, "ehess": bridge.ehess}
         if isinstance(bridge.manifold, Manifold) and not bridge.manifold._derivatives.are_derivable:
             derivatives = {"grad": bridge.grad}
-        data = tuple(map(own_array, data)) if isinstance(data, tuple | list) else data
+        data, shared = (
+            tuple(map(own_array, a)) if isinstance(a, tuple | list) else a for a in (data, shared)
+        )
         start = map_leaves(own_array, start)
         return cls(
-            bridge.manifold, bridge.cost, data=data, start=start, batched=True, **derivatives
+            bridge.manifold,
+            bridge.cost,
+            data=data,
+            shared=shared,
+            start=start,
+            batched=True,
+            **derivatives,
         )
 
     def value(self, x: Any) -> Array:

@@ -130,3 +130,41 @@ def test_xla_takes_memory_as_needed_unless_the_user_chose(given, expected, monke
     monkeypatch.setattr(os, "environ", dict(given))
     ro.Problem.from_jax(ro.Euclidean(1), gap)
     assert os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE") == expected
+
+
+def test_shared_arrays_and_objects_reach_the_cost_whole(library, rng, send):
+    (xp, build), t, w = library, rng.standard_normal((5, 3)), 1 + rng.random(3)
+
+    def cost(x, t, w, options):
+        return xp.sum((w * x - options["scale"] * t) ** 2)
+
+    problem = build(ro.Euclidean(3), cost, [send(t)], shared=[send(w), {"scale": 2}])
+    assert_close(ro.minimize(problem).x, 2 * t / w, 1e-6)
+
+
+def test_a_torch_cost_with_no_second_derivative(rng, send):
+    torch, anchors = pytest.importorskip("torch"), rng.standard_normal((5, 7, 2))
+    truth = 0.3 * rng.standard_normal((5, 1, 2))
+    ranges = np.linalg.norm(anchors - truth, axis=2)
+    problem = ro.Problem.from_torch(
+        ro.Euclidean(1, 2),
+        lambda x, a, r: torch.sum((torch.cdist(x, a)[0] - r) ** 2),
+        send(anchors, ranges),
+    )
+    assert ro.check_gradient(problem) and ro.check_hessian(problem)
+    result = ro.minimize(problem, send(0 * truth))
+    assert result.converged.all()
+    assert_close(result.x, truth, 1e-7)
+
+
+def test_a_torch_cost_that_branches_is_looped_with_one_warning(rng, send):
+    pytest.importorskip("torch")
+    t = rng.standard_normal((4, 3))
+
+    def cost(x, t):
+        return ((x - t) ** 2).sum() if t[0] > 0 else ((x + t) ** 2).sum()
+
+    with pytest.warns(ro.TracingWarning, match="member by member") as warned:
+        result = ro.minimize(ro.Problem.from_torch(ro.Euclidean(3), cost, [send(t)]))
+    assert len(warned) == 1
+    assert_close(result.x, t * np.sign(t[:, :1]), 1e-7)

@@ -104,3 +104,9 @@ def test_sparse_integers_reach_a_gpu_as_floats(dtype, sent, cupy):
     moved = to_device(a, parse_device("cuda"))
     assert moved.dtype == sent
     assert_close(moved.toarray(), a.toarray().astype(sent))
+
+
+def test_a_forgotten_batch_axis_gets_a_hint():
+    problem = ro.Problem(ro.Sphere(4), lambda x, a: x @ a @ x, data=(np.eye(4),))
+    with pytest.raises(ValueError, match=r"batch axis.*shapes \(4,\).*`shared`"):
+        ro.minimize(problem)

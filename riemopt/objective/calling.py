@@ -49,8 +49,17 @@ class Caller:
 
     def rehearse(self, x: Array, data: Sequence[Array]) -> None:
         """Call each callback on one member, so that a fault in it is raised as its own error."""
-        for name in self._callbacks.names:
-            self._loop(name, take(x, slice(1)), self._filled("grad", x, 0), data)
+        try:
+            for name in self._callbacks.names:
+                self._loop(name, take(x, slice(1)), self._filled("grad", x, 0), data)
+        except (ValueError, IndexError, TypeError) as error:
+            if data:
+                shapes = ", ".join(str(a.shape[1:]) for a in data)
+                error.add_note(
+                    f"Axis 0 of `data` is the batch axis, so the callback got shapes {shapes}. "
+                    "To pass an array whole, put it in `shared`."
+                )
+            raise
 
     def counts(self) -> Array:
         """Cost, gradient and Hessian calls, of shape (3, members)."""

@@ -33,16 +33,12 @@ from ..compiler import (
 from ..problem import Problem
 from .differences import gradient_by_differences
 from .own_numpy import OwnView
-from .programs import HessianSource, Objective, Programs
+from .programs import HessianSource, Objective, Programs, TracingWarning
 
 Derived = tuple[HessianSource, Programs, Prelude | None]
 
 _SAMPLED_MEMBERS = 4
 _HOISTED_BYTES = 2**28  # of a shard, for work that combines data with shared arrays
-
-
-class TracingWarning(UserWarning):
-    """A callback cannot be traced, so it is called member by member, which is slow."""
 
 
 class Callbacks:

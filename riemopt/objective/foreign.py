@@ -6,14 +6,17 @@ import functools
 import hashlib
 import os
 import re
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from .._core.arrays import CPU, Array, device_of, epsilon, namespace, own_array
+from .._core.arrays import CPU, Array, device_of, epsilon, is_dense, namespace, own_array
 from .._core.trees import Tree, count_of, leaves, map_leaves
+from ..compiler import users_stack_level
 from ..manifolds import Manifold
+from .programs import TracingWarning
 
 Function = Callable[..., Any]
 
@@ -21,6 +24,9 @@ _OUT_OF_MEMORY = re.compile(
     "out of memory|not enough memory|can't allocate memory|RESOURCE_EXHAUSTED|_ALLOC_FAILED",
     re.IGNORECASE,
 )
+_UNBATCHABLE = re.compile("control flow|dynamic shape|[Bb]atching rule|vmap: inplace")
+"""Not `item`, which in a loop would silently cut the gradient."""
+
 _XLA_ALIGNMENT = 16
 _KEPT_PROGRAMS = 24
 
@@ -28,13 +34,14 @@ _KEPT_PROGRAMS = 24
 class Bridge(abc.ABC):
     """A problem's callbacks for a batch, from a cost of one member."""
 
-    def __init__(self, manifold: Manifold, cost: Function) -> None:
+    def __init__(self, manifold: Manifold, cost: Function, shared: int = 0) -> None:
+        """The last `shared` arguments of each call have no batch axis."""
         if not callable(cost):
             raise TypeError(f"cost is a {type(cost).__name__}; expected a function")
-        self.manifold, self._cost = manifold, cost
+        self.manifold, self._cost, self._shared = manifold, cost, shared
 
     def __reduce__(self) -> tuple:
-        return type(self), (self.manifold, self._cost)
+        return type(self), (self.manifold, self._cost, self._shared)
 
     def cost(self, *arrays: Tree) -> Array:
         return self._call(self._value, arrays)
@@ -64,14 +71,22 @@ class Bridge(abc.ABC):
         return self._gradient(slope)(x)
 
     def _call(self, function: Function, arrays: tuple) -> Tree:
-        x, members = arrays[0], count_of(arrays[0])
+        x, members, split = arrays[0], count_of(arrays[0]), len(arrays) - self._shared
         with _raising_memory_errors(device_of(x)), self._precise(x):
-            answer = self._map(function, self._converted(arrays))
+            shared = [self._foreign(a) if is_dense(a) else a for a in arrays[split:]]
+            bound = functools.wraps(function)(lambda *own: function(*own, *shared))
+            answer = self._map(bound, self._converted(arrays[:split]))
             return map_leaves(lambda a: own_array(a)[:members], answer)
 
     def _converted(self, tree: Any) -> Any:
         """As plain tuples, which both libraries look into."""
-        return tuple(map(self._converted, tree)) if isinstance(tree, tuple) else self._foreign(tree)
+        if isinstance(tree, tuple):
+            return tuple(map(self._converted, tree))
+        return self._foreign(self._padded(tree))
+
+    def _padded(self, a: Array) -> Array:
+        """A batch, perhaps with spare members at its end."""
+        return a
 
     @abc.abstractmethod
     def _gradient(self, function: Function) -> Function:
@@ -83,7 +98,7 @@ class Bridge(abc.ABC):
 
     @abc.abstractmethod
     def _foreign(self, a: Array) -> Any:
-        """A batch as the library's array, perhaps with spare members at its end."""
+        """As the library's array."""
 
     @abc.abstractmethod
     def _precise(self, x: Array) -> contextlib.AbstractContextManager:
@@ -112,17 +127,52 @@ def _exportable(a: Array, alignment: int = 1) -> Array:
 
 
 class TorchBridge(Bridge):
-    def __init__(self, manifold: Manifold, cost: Function) -> None:
+    def __init__(self, manifold: Manifold, cost: Function, shared: int = 0) -> None:
         import torch
 
-        super().__init__(manifold, cost)
+        super().__init__(manifold, cost, shared)
         self._torch = torch
+        self._is_looped, self._has_hessian = False, True
 
     def _gradient(self, function: Function) -> Function:
         return self._torch.func.grad(function)
 
     def _map(self, function: Function, batches: tuple) -> Any:
-        return self._torch.func.vmap(function)(*batches)
+        """`vmap` refuses branches on values, and some operations."""
+        refusal = None
+        if not self._is_looped:
+            try:
+                return self._torch.func.vmap(function)(*batches)
+            except RuntimeError as error:
+                if not _UNBATCHABLE.search(str(error)):
+                    raise
+                refusal = str(error).split(". ")[0]
+        members = range(len(leaves(batches)[0]))
+        answers = [function(*map_leaves(lambda a, i=i: a[i], batches)) for i in members]
+        if refusal:
+            self._is_looped = True
+            warnings.warn(
+                f"PyTorch cannot batch the cost ({refusal}). It is called member by member "
+                "instead, which is slow. Use torch.where in place of a branch",
+                TracingWarning,
+                stacklevel=users_stack_level(),
+            )
+        return map_leaves(lambda *parts: self._torch.stack(parts), *answers)
+
+    def _ehess(self, x: Any, v: Any, *data: Any) -> Any:
+        """From central differences where PyTorch has no second derivative, as for `cdist`."""
+        if self._has_hessian:
+            try:
+                return super()._ehess(x, v, *data)
+            except NotImplementedError:
+                self._has_hessian = False
+        size, length = (sum((abs(a) ** 2).sum() for a in leaves(t)) ** 0.5 for t in (x, v))
+        step = self._torch.finfo(size.dtype).eps ** (1 / 3) * size.where(size > 0, 1)
+        step = step / length.where(length > 0, 1)
+        ahead, behind = (
+            self._egrad(map_leaves(lambda a, b, t=t: a + t * b, x, v), *data) for t in (step, -step)
+        )
+        return map_leaves(lambda a, b: (a - b) / (2 * step), ahead, behind)
 
     def _foreign(self, a: Array) -> Any:
         return self._torch.from_dlpack(_exportable(a))
@@ -138,20 +188,20 @@ class JaxBridge(Bridge):
     arrays are arguments of the program, and Python numbers are part of it.
     """
 
-    def __init__(self, manifold: Manifold, cost: Function) -> None:
+    def __init__(self, manifold: Manifold, cost: Function, shared: int = 0) -> None:
         # Or XLA takes 75% of a GPU when it starts, and leaves little for riemopt's own arrays.
         if not {"XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"} & os.environ.keys():
             os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
         import jax
 
-        super().__init__(manifold, cost)
+        super().__init__(manifold, cost, shared)
         self._jax = jax
         self._programs: dict[bytes, Function] = {}
         self._traces: dict[tuple, Function] | None = None
 
     def frozen(self) -> "JaxBridge":
         """A bridge with the same compiled programs, which traces each function only once."""
-        twin = JaxBridge(self.manifold, self._cost)
+        twin = JaxBridge(self.manifold, self._cost, self._shared)
         twin._programs, twin._traces = self._programs, {}
         return twin
 
@@ -187,11 +237,14 @@ class JaxBridge(Bridge):
             self._programs.pop(stale, None)
         return functools.partial(program, constants)
 
-    def _foreign(self, a: Array) -> Any:
+    def _padded(self, a: Array) -> Array:
         """JAX compiles for each batch size, so sizes are rounded up to two binary digits."""
         step = 1 << max(0, len(a).bit_length() - 2)
         if spare := -len(a) % step:
             a = namespace(device_of(a)).concatenate([a, a[:spare]])
+        return a
+
+    def _foreign(self, a: Array) -> Any:
         return self._jax.numpy.from_dlpack(_exportable(a, _XLA_ALIGNMENT))
 
     def _precise(self, x: Array) -> contextlib.AbstractContextManager:

@@ -10,6 +10,10 @@ from ..manifolds import Manifold
 HessianSource = Literal["ehess", "hess", "differences"]
 
 
+class TracingWarning(UserWarning):
+    """A callback cannot be traced, so it is called member by member, which is slow."""
+
+
 class Programs(NamedTuple):
     """Each takes x, v and the objective's arguments, and returns a tuple. It is a graph of their
     arrays, or an opaque Python function, or None if the problem lacks it or no one asked for it.
