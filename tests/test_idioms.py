@@ -137,6 +137,19 @@ def test_kernels_agree_with_arrays(name, rng, send, either):
         assert_close(answer, right, 1e-11 * (1 + abs(right).max()))
 
 
+@pytest.mark.parametrize("n", [257, 2 * 263, 100_003])
+def test_long_transforms_and_tables(n, rng, send):
+    x, weights = rng.standard_normal((2, n))
+    grid = np.sort(rng.standard_normal(n))
+
+    def cost(x):
+        return np.fft.fft(x).imag @ weights + np.searchsorted(grid, x) @ weights / n
+
+    problem = ro.Problem(ro.Euclidean(n), cost)
+    assert_close(problem.value(send(x)), cost(x), 1e-13 * n)
+    assert_close(problem.gradient(send(x)), np.fft.fft(weights).imag, 1e-13 * n)
+
+
 def test_other_threads_keep_their_numpy_during_a_trace():
     seen = []
 

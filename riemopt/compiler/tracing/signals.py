@@ -15,6 +15,9 @@ from .tracer import FUNCTIONS, cast
 _LONGEST_DIRECT = 32
 """A transform of more entries is split, if its length has factors."""
 
+_LONGEST_PRIME = 256
+"""A longer one without factors becomes a convolution."""
+
 
 def _resized(a: Array, n: int) -> Array:
     """Cut or padded with zeros, along the last axis."""
@@ -36,10 +39,23 @@ def _transform(a: Array) -> Array:
         np.result_type(a.dtype, 1j),
         next(p for p in range(math.isqrt(n), 0, -1) if not n % p),
     )
+    if rows == 1 and n > _LONGEST_PRIME:
+        return _chirped(a, dtype)
     if n <= _LONGEST_DIRECT or rows == 1:
         return (a.reshape(-1, n) @ _phases(n, n, n, dtype)).reshape(a.shape)
     first = _transform(a.reshape(*stack, rows, -1).mT) * _phases(n // rows, rows, n, dtype)
     return _transform(first.mT).mT.reshape(a.shape)
+
+
+def _chirped(a: Array, dtype: np.dtype) -> Array:
+    """Bluestein's way: since 2jk = j² + k² - (k - j)², it is a convolution between two chirps."""
+    n = a.shape[-1]
+    length = 1 << (2 * n).bit_length()
+    chirp = np.exp(-1j * np.pi * (np.arange(n) ** 2 % (2 * n)) / n)
+    response = np.fft.fft(np.r_[chirp, np.zeros(length - 2 * n + 1), chirp[:0:-1]].conj()) / length
+    chirp, response = chirp.astype(dtype), response.astype(dtype)
+    spectrum = _transform(_resized(a * chirp, length)) * response
+    return _transform(spectrum.conj()).conj()[..., :n] * chirp
 
 
 def _fft(inverse: bool, a: Array, n: Any = None, axis: int = -1, norm: Any = None) -> Array:

@@ -158,8 +158,15 @@ def _quantile(a: Array, q: Any, axis: Any = None, *, keepdims: bool = False) -> 
 
 @implements("searchsorted")
 def _searchsorted(a: Any, v: Any, side: str = "left") -> Array:
-    edges, values = lifted((a, v))
-    return np.sum(edges <= values[..., None] if side == "right" else edges < values[..., None], -1)
+    """By bisection, which finds the answer's bits from the highest down."""
+    edges, given = lifted((a, v))
+    values, n = given.ravel(), len(edges)
+    count = np.zeros_like(values, np.int64)
+    for bit in reversed(range(n.bit_length())):
+        edge = take(edges, np.minimum(trial := count + 2**bit, n) - 1)
+        is_after = (edge <= values if side == "right" else edge < values) | (values != values)
+        count = np.where(is_after & (trial <= n), trial, count)
+    return count.reshape(given.shape)
 
 
 # Averages
