@@ -186,8 +186,8 @@ def _apply(
     a = _matrices(value, square)
     dtype = np.dtype(np.float32) if is_narrow(a) else a.dtype
     settings = [real_dtype(dtype).type(number) for number in numbers]
-
-    call = functools.partial(_call, function, dtype.char, tuple(settings))
+    fixed = (function, dtype.char, tuple(settings))
+    call = functools.partial(_call, *fixed)
 
     def restored(b: Array) -> Array:
         return b.astype(a.dtype) if is_narrow(a) else b
@@ -201,7 +201,7 @@ def _apply(
             return blanks if len(blanks) > 1 else blanks[0]
         flat = a.reshape(-1, *a.shape[-2:])
         if device == CPU:
-            answer = run_on_cpu(_call, (function, dtype.char, tuple(settings)), (flat,))
+            answer = run_on_cpu(_call, fixed, (flat,))
         else:
             with launch_cache.compiling_if_frequent(launch_cache.layout(function, [a]), device):
                 answer = call(flat)

@@ -37,8 +37,9 @@ def _packed(value: Any) -> Any:
     return np.stack([_packed(part) for part in value])
 
 
-def _array(value: Any, dtype: Any = None) -> Any:
-    return _packed(value).astype(dtype or _packed(value).dtype)
+def _array(value: Any, dtype: Any = None, *, copy: bool = True) -> Any:
+    a = _packed(value)
+    return a.astype(dtype or a.dtype, copy=copy)
 
 
 def _softmax(x: Any, axis: Any = None) -> Any:
@@ -73,7 +74,7 @@ def _solve_triangular(a: Any, b: Any, *, lower: bool = False) -> Any:
 
 _FOR_TRACERS: dict[str, Callable[..., Any]] = {
     "numpy.array": _array,
-    "numpy.asarray": lambda a, dtype=None: _packed(a).astype(dtype or _packed(a).dtype, copy=False),
+    "numpy.asarray": functools.partial(_array, copy=False),
     "scipy.special.logsumexp": lambda a, *args, **options: log_sum_exp(
         _packed(a), *args, **options
     ),

@@ -272,9 +272,8 @@ def _hermitian_form(op: str, a: Any, x: Tracer) -> Tracer:
         if op == "matmul"
         else a.recorder.record("sparse_form", [a], "hermitian", x.dtype)
     )
-    s = (
-        a.recorder.record("astype", [s], "hermitian") if op == "matmul" else s
-    )  # keeps the 0.5 inside
+    if op == "matmul":
+        s = a.recorder.record("astype", [s], "hermitian")  # keeps the 0.5 inside
     a.recorder.hermitian.add(s.position)
     return inner(x, a.recorder.record(op, [s, x], None, x.dtype))
 

@@ -195,9 +195,8 @@ def _swapaxes(a: Tracer, axis1: int, axis2: int) -> Tracer:
 def _broadcast_to(a: Tracer, shape: Any) -> Tracer:
     shape = np.broadcast_to(np.broadcast_to(False, a.shape), shape).shape
     wide = with_rank(a, len(shape))
-    return (wide if wide.shape == shape else a.recorder.record("broadcast", [wide], shape)).view_of(
-        a
-    )
+    wide = wide if wide.shape == shape else a.recorder.record("broadcast", [wide], shape)
+    return wide.view_of(a)
 
 
 @implements("concatenate")

@@ -91,12 +91,7 @@ def _in_rounds(unit: Tracer) -> tuple[Array, Array]:
     (_, _, vectors), _ = while_loop(_is_far, _all_rounds, (start, np.zeros_like(start[0][0])))
     vectors = vectors @ (1.5 * eye_like(h) - 0.5 * gram(vectors))  # rotations gather rounding
     values = column_dots(vectors, h @ vectors)[0]
-    places = values.recorder.lift(np.arange(n, dtype=np.int32))
-    is_before = (values < values[:, None]) | (
-        (values == values[:, None]) & (places < places[:, None])
-    )
-    ranks = is_before.astype(np.int32).sum(1)
-    order = np.where(ranks == places[:, None], places, 0).sum(1)
+    order = np.argsort(values)
     return take(values, order), take(vectors.mT, order).mT
 
 

@@ -110,10 +110,14 @@ def _angle_fit(degree: int) -> Sequence[float]:
     ).tolist()
 
 
+def horner(x: Array, coefficients: Sequence[float]) -> Array:
+    """Σ cⱼ xʲ, entry by entry, in the precision of x."""
+    return functools.reduce(lambda total, c: total * x + c, coefficients[::-1])
+
+
 def _near_zero(square: Array, is_near: Array, terms: list[float], far: Callable) -> Array:
     """A series in the square where it is small, since a root has no derivative at 0."""
-    series = functools.reduce(lambda total, c: total * square + c, terms[::-1])
-    return np.where(is_near, series, far(np.sqrt(np.where(is_near, 1, square))))
+    return np.where(is_near, horner(square, terms), far(np.sqrt(np.where(is_near, 1, square))))
 
 
 def smooth_cos_and_sinc(square: Array) -> tuple[Array, Array]:

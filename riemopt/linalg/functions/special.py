@@ -6,23 +6,20 @@ The series are those of the NIST Digital Library of Mathematical Functions, sect
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..._core.arrays import Array
 from ...compiler import floats, implements, lifted, like_first, primitive
+from .series import horner
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
 _SHIFT = 10
 """From here on Stirling's series has all the digits."""
 
 _ROOT_PI, _ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
-
-
-def _polynomial(x: Array, coefficients: Sequence[float]) -> Array:
-    return functools.reduce(lambda total, c: total * x + c, coefficients[::-1])
 
 
 @functools.cache
@@ -59,7 +56,7 @@ def _erfc(x: Array) -> Array:
 @primitive(like_first)
 def _erf(x: Array) -> Array:
     terms = [2 / _ROOT_PI * (-1) ** j / (math.factorial(j) * (2 * j + 1)) for j in range(19)]
-    return np.where(abs(x) < 1, x * _polynomial(x * x, terms), np.sign(x) * (1 - _erfc(abs(x))))
+    return np.where(abs(x) < 1, x * horner(x * x, terms), np.sign(x) * (1 - _erfc(abs(x))))
 
 
 _erf.reversed_by(lambda i, g, y, x: g[0] * (2 / _ROOT_PI) * np.exp(-x * x))
@@ -79,7 +76,7 @@ def _log_gamma(x: Array, order: int) -> Array:
         b * math.factorial(2 * j + order) / math.factorial(2 * j + 2)
         for j, b in enumerate(_BERNOULLI)
     ]
-    tail = sign * _polynomial(1 / (z * z), terms) / z ** (order + 1)
+    tail = sign * horner(1 / (z * z), terms) / z ** (order + 1)
     if order == 0:
         steps = sum(np.log((x + j) / z) for j in range(_SHIFT))
         return (x - 0.5) * np.log(z) - z + 0.5 * math.log(2 * math.pi) + tail - steps
@@ -106,9 +103,9 @@ def _digamma(x: Array) -> Array:
 def _bessel(x: Array, order: int) -> Array:
     """The modified Bessel function I of this order."""
     ratios = [25 / (j * (j + order)) for j in range(1, 45)]  # in x / 10, to stay in range
-    near = _polynomial((x / 10) ** 2, np.cumprod([1 / math.factorial(order), *ratios]).tolist())
+    near = horner((x / 10) ** 2, np.cumprod([1 / math.factorial(order), *ratios]).tolist())
     ratios = [((2 * j - 1) ** 2 - 4 * order**2) / (8 * j) for j in range(1, 22)]
-    far = _polynomial(1 / abs(x), np.cumprod([1, *ratios]).tolist())
+    far = horner(1 / abs(x), np.cumprod([1, *ratios]).tolist())
     far = far * np.exp(abs(x) - 0.5 * np.log(2 * math.pi * abs(x))) * np.sign(x) ** order
     return np.where(abs(x) < 22, near * (x / 2) ** order, far)
 
