@@ -12,6 +12,7 @@ from ..jobs.quadratic import SOLVERS, Quadratic, solved_share
 from ..options import Options
 from ..tables import print_header, print_row, print_summary
 from ..timing import JAX_ON_ONE_CORE, prepare_then_time, seconds_per_call
+from .everyday import TOLERANCES
 
 JOBS = [
     Quadratic("procrustes", 20000, 3, 3),
@@ -22,7 +23,6 @@ JOBS = [
     Quadratic("procrustes", 1, 32, 8),
     Quadratic("subspace", 1, 64, 32),
 ]
-TOLERANCES = {"float64": 1e-6, "float32": 1e-3}
 Row = tuple[Quadratic, str]
 
 

@@ -16,6 +16,7 @@ from ..jobs.quadratic import Quadratic, solved_share
 from ..options import Options
 from ..tables import print_header, print_row
 from ..timing import arrays_of, seconds_per_call, usable_cores, wait
+from .everyday import TOLERANCES
 
 DISTINCT_MEMBERS = 500
 POOL_BYTES = 2 * 10**9
@@ -29,18 +30,20 @@ def quadratic_arrays(job: Quadratic) -> list[np.ndarray]:
     return [tiled(a, job.members) for a in job._replace(members=DISTINCT_MEMBERS).arrays()]
 
 
-def quadratic(kind: str, n: int, k: int, members: int, **options: Any) -> Callable[[], Any]:
-    """A solve in float64. The first checks every member."""
-    job = Quadratic(kind, members, n, k)
-    x0, *data = quadratic_arrays(job)
+def quadratic(
+    kind: str, n: int, k: int, members: int, dtype: str = "float64", **options: Any
+) -> Callable[[], Any]:
+    """A solve. The first checks every member."""
+    job, gtol = Quadratic(kind, members, n, k), TOLERANCES[dtype]
+    x0, *data = (a.astype(dtype, copy=False) for a in quadratic_arrays(job))
 
     def solve() -> ro.Result:
-        return ro.minimize(job.problem(*data), x0, gtol=1e-6, progress=False, **options)
+        return ro.minimize(job.problem(*data), x0, gtol=gtol, progress=False, **options)
 
     x = solve().x
     for start in range(0, members, 10_000):
         part = slice(start, start + 10_000)
-        assert solved_share(job.gradient_norms(x[part], [a[part] for a in data]), 1e-6) == 1
+        assert solved_share(job.gradient_norms(x[part], [a[part] for a in data]), gtol) == 1
     return solve
 
 
@@ -124,20 +127,25 @@ def print_plain_copies(job: Quadratic) -> None:
     print_row(job, *1000 * np.diff(times))
 
 
-def svd(members: int) -> Callable[[], Any]:
+def svd(members: int, dtype: str) -> Callable[[], Any]:
     few = np.random.default_rng(0).standard_normal((DISTINCT_MEMBERS, 32, 32))
-    return functools.partial(ro.linalg.svd, tiled(few, members))
+    return functools.partial(ro.linalg.svd, tiled(few, members, dtype))
 
 
 def run_cores(options: Options) -> None:
-    """The gain from two cores and from all, in float64."""
+    """The gain from two cores and from all."""
     counts = sorted({1, 2, len(usable_cores())})
     members = options.size(max(4000, 500 * counts[-1]))
+    jobs = {
+        f"subspace {members} x 32 x 16": (quadratic, "subspace", 32, 16, members),
+        f"procrustes {members} x 32 x 8": (quadratic, "procrustes", 32, 8, members),
+        f"procrustes {8 * members} x 3 x 3": (quadratic, "procrustes", 3, 3, 8 * members),
+        f"svd {members} x 32 x 32": (svd, members),
+    }
     makers = {
-        f"subspace {members} x 32 x 16": lambda: quadratic("subspace", 32, 16, members),
-        f"procrustes {members} x 32 x 8": lambda: quadratic("procrustes", 32, 8, members),
-        f"procrustes {8 * members} x 3 x 3": lambda: quadratic("procrustes", 3, 3, 8 * members),
-        f"svd {members} x 32 x 32": lambda: svd(members),
+        f"{name} {dtype}": functools.partial(*job, dtype)
+        for dtype in ("float64", "float32")
+        for name, job in jobs.items()
     }
     times: dict[str, list[float]] = {name: [] for name in makers if options.selects(name)}
     for count in counts:
