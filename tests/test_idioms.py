@@ -150,6 +150,18 @@ def test_long_transforms_and_tables(n, rng, send):
     assert_close(problem.gradient(send(x)), np.fft.fft(weights).imag, 1e-13 * n)
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("width", [0.1, -0.3, 0.25, 7e-3])
+def test_a_quotient_that_rounds_up_to_a_whole_number(width, dtype, send, native):
+    a = np.r_[0.123, np.arange(-40, 40) * width, 0.123].astype(dtype)
+    x = np.ones((len(a), 1), dtype)
+    problem = ro.Problem(ro.Euclidean(1), lambda x, a: x[0] * (a // width), data=[send(a)])
+    assert_close(problem.value(send(x)), a // width)
+    objective = objective_of(ro.Problem(problem.manifold, problem.cost, data=[a]), x)
+    with ro.compiling(True):
+        assert_close(run_as_kernel(evaluated, objective, x, x).tree[0], a // width)
+
+
 def test_other_threads_keep_their_numpy_during_a_trace():
     seen = []
 

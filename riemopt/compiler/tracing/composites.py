@@ -53,10 +53,17 @@ def _round(a: Array, decimals: int = 0) -> Array:
     return np.rint(a * 10.0**decimals) / 10.0**decimals if decimals else np.rint(a)
 
 
+def _floored_quotient(a: Array, b: Array) -> Array:
+    """1 / 0.1 rounds up to 10, though 1 // 0.1 is 9. With b in two parts the remainder is exact."""
+    a, b = a.astype(float), b.astype(float)
+    whole, high = np.floor(a / b), b.astype(np.float32).astype(float)
+    return whole - (((a - whole * high) - whole * (b - high)) * np.sign(b) < 0)
+
+
 @implements("floor_divide")
 def _floor_divide(a: Any, b: Any) -> Array:
     if (dtype := (a + b).dtype).kind == "f":
-        return np.floor(a / b)
+        return _floored_quotient(*(c + np.zeros((), dtype) for c in (a, b))).astype(dtype)
     rough = np.floor(a / b).astype(dtype)  # off beyond 53 bits
     return np.where(b == 0, 0, rough + np.floor((a - rough * b) / b).astype(dtype))
 
